@@ -1,0 +1,143 @@
+# make            builds build/bin/{baton,prefilld,decoded,baton-bench}
+# make run        serves MODEL on 127.0.0.1:8000; ARGS are further flags for `baton serve`
+# make test       unit tests (also under ASan and UBSan), a short fuzz, end-to-end tests
+# make test-long  the same, then full matrices, soaks and a longer fuzz
+# make lint, make format, make install PREFIX=DIR, make clean
+
+MODEL  ?= HuggingFaceTB/SmolLM2-360M-Instruct
+PREFIX ?= /usr/local
+VENV   ?= build/venv
+CFLAGS ?= -O2 -g
+
+MAKEFLAGS += -j$(shell nproc) --no-print-directory --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+BUILD_PACKAGES := gcc libc6-dev ca-certificates libcjson-dev libcurl4-openssl-dev libevent-dev \
+                  libhwloc-dev libmsgpack-dev libpcre2-dev libsodium-dev libssl-dev \
+                  libutf8proc-dev libxxhash-dev libzmq3-dev
+TEST_PACKAGES  := clang libclang-rt-dev libcmocka-dev libsimde-dev python3-venv
+LINT_PACKAGES  := clang-format clang-tidy shellcheck
+
+# Without contraction the compiler fuses no multiply and add of its own accord, so the source
+# alone decides every rounding.
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Icommon -pthread -ffp-contract=off \
+            -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Werror
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+LDLIBS   := -pthread -Wl,--as-needed -lcjson -lcrypto -lcurl -levent_core -levent_extra -lhwloc \
+            -lmsgpackc -lpcre2-8 -lsodium -lutf8proc -lxxhash -lzmq -lm
+
+# A file named after an instruction set is compiled for it, and called only on a CPU that has it.
+ISA_avx2   := -mavx2 -mfma -mf16c
+ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16
+isa         = $(ISA_$(basename $(notdir $1)))
+
+FOLDERS  := bench common decode kvtransfer prefill router
+C_FILES  := $(sort $(shell find $(FOLDERS) tests -name '*.[ch]' 2>/dev/null))
+SOURCES  := $(filter-out tests/% %/main.c %.h,$(C_FILES))
+SUPPORT  := $(wildcard tests/support/*.c)
+PROGRAMS := $(addprefix build/bin/,baton prefilld decoded baton-bench)
+UNITS    := $(patsubst tests/unit/%.c,%,$(wildcard tests/unit/*.c))
+FUZZERS  := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
+
+.PHONY: all run install clean packages test-packages lint-packages test test-long test-unit \
+        test-fuzz test-e2e lint format
+
+all: $(PROGRAMS)
+
+run: all
+	@exec build/bin/baton serve $(MODEL) $(ARGS)
+
+install: all
+	install -D -s -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
+
+clean:
+	rm -rf build
+
+packages:
+	@.ci/packages $(BUILD_PACKAGES)
+test-packages: packages
+	@.ci/packages $(TEST_PACKAGES)
+lint-packages: test-packages
+	@.ci/packages $(LINT_PACKAGES)
+
+# Three builds of one source tree: $1 is the folder, $2 the compiler, $3 what it must wait for.
+define flavour
+build/$1/%.o: %.c Makefile | $3
+	@mkdir -p $$(@D)
+	@echo "  CC $$@"
+	@$2 $$(LANGUAGE) $$(call isa,$$<) -MMD -MP -c $$< -o $$@
+
+build/$1/libbaton.a: $$(SOURCES:%.c=build/$1/%.o)
+	@rm -f $$@ && $$(AR) qcs $$@ $$^
+
+build/$1/libsupport.a: $$(SUPPORT:%.c=build/$1/%.o)
+	@rm -f $$@ && $$(AR) qcs $$@ $$^
+
+build/$1/unit/%: build/$1/tests/unit/%.o build/$1/libsupport.a build/$1/libbaton.a
+	@mkdir -p $$(@D)
+	@$2 $$(LDFLAGS) $$^ -lcmocka $$(LDLIBS) -o $$@
+endef
+$(eval $(call flavour,release,$$(CC) $$(CFLAGS),packages))
+$(eval $(call flavour,asan,$$(CC) $$(SANITIZE),test-packages))
+$(eval $(call flavour,fuzz,clang $$(SANITIZE) -fsanitize=fuzzer-no-link,test-packages))
+$(patsubst %.c,build/release/%.o,$(filter tests/%.c,$(C_FILES))): | test-packages
+-include $(shell find build/release build/asan build/fuzz -name '*.d' 2>/dev/null)
+
+build/bin/baton:       build/release/router/main.o  build/release/libbaton.a
+build/bin/prefilld:    build/release/prefill/main.o build/release/libbaton.a
+build/bin/decoded:     build/release/decode/main.o  build/release/libbaton.a
+build/bin/baton-bench: build/release/bench/main.o   build/release/libbaton.a
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	@echo "  LD $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+
+build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/libbaton.a
+	@mkdir -p $(@D)
+	@clang $(SANITIZE) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
+
+$(VENV)/ready: tests/requirements.txt | test-packages
+	@echo "Installing the tests' Python packages into $(VENV)"
+	@python3 -m venv $(VENV) && $(VENV)/bin/pip install -q -r $< && touch $@
+
+FUZZ_SECONDS ?= 3
+PYTEST_ARGS  ?= -m 'not long'
+
+test:
+	@$(MAKE) test-unit
+	@$(MAKE) test-fuzz
+	@$(MAKE) test-e2e
+
+test-long: test
+	@$(MAKE) test-fuzz FUZZ_SECONDS=120
+	@$(MAKE) test-e2e PYTEST_ARGS='-m long'
+
+test-unit: $(UNITS:%=build/release/unit/%) $(UNITS:%=build/asan/unit/%)
+	@set -e; for unit in $^; do echo $$unit; $$unit; done
+
+test-fuzz: $(FUZZERS:%=fuzz-%)
+fuzz-%: build/fuzz/bin/%
+	@mkdir -p build/fuzz/corpus/$*
+	@$< -seed=1 -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=build/fuzz/$*- \
+	    build/fuzz/corpus/$* $(wildcard tests/fuzz/seeds/$*) 2>build/fuzz/$*.log \
+	    || { tail -n 60 build/fuzz/$*.log; exit 1; }
+	@echo "fuzz $*: $$(tail -n 1 build/fuzz/$*.log)"
+
+test-e2e: all $(VENV)/ready
+	$(VENV)/bin/pytest tests $(PYTEST_ARGS)
+
+lint: $(addprefix tidy/,$(filter %.c,$(C_FILES))) $(VENV)/ready | lint-packages
+	clang-format --dry-run --Werror $$(find $(FOLDERS) tests -name '*.[ch]')
+	$(VENV)/bin/ruff check tests
+	$(VENV)/bin/ruff format --check tests
+	shellcheck .ci/*
+	.ci/layers
+
+tidy/%: | lint-packages
+	@out=$$(clang-tidy --quiet $* -- $(LANGUAGE) $(call isa,$*) 2>&1) || { echo "$$out"; exit 1; }
+
+format: $(VENV)/ready | lint-packages
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff check -q --select I --fix tests
+	$(VENV)/bin/ruff format -q tests

@@ -1,0 +1,31 @@
+/* address.h: HOST:PORT, as typed on a command line. An IPv6 host stands in brackets. */
+#ifndef BASE_ADDRESS_H
+#define BASE_ADDRESS_H
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+#include "base/status.h"
+
+enum { ADDRESS_TEXT_SIZE = 64 };
+
+typedef struct {
+    struct sockaddr_storage storage;
+    socklen_t size;
+    char text[ADDRESS_TEXT_SIZE]; /* Numeric: "127.0.0.1:80" or "[::1]:80". */
+} address;
+
+/* Blocks while a name is looked up, and prefers IPv4. Port 0 lets the kernel choose. */
+status address_parse(const char *text, address *out);
+status address_resolve(const char *host, unsigned port, address *out);
+
+/* The address that a socket is bound to. */
+status address_of_socket(int fd, address *out);
+
+bool address_is_loopback(const address *a);
+
+/* For control and KV links, which carry no authentication: parses, and refuses any address off
+ * loopback with a message that names the flag. */
+status address_parse_link(const char *flag, const char *text, address *out);
+
+#endif

@@ -1,0 +1,67 @@
+#include "base/buffer.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/mem.h"
+
+void *buffer_extend(buffer *b, size_t size)
+{
+    if (!b->data || b->capacity - b->size <= size) {
+        b->capacity = MAX(2 * b->capacity, b->size + size + 64);
+        b->data = mem_resize(b->data, b->capacity, 1);
+    }
+    b->size += size;
+    b->data[b->size] = '\0';
+    return b->data + b->size - size;
+}
+
+void buffer_append(buffer *b, const void *bytes, size_t size)
+{
+    void *end = buffer_extend(b, size);
+    if (size)
+        memcpy(end, bytes, size);
+}
+
+void buffer_puts(buffer *b, const char *text)
+{
+    buffer_append(b, text, strlen(text));
+}
+
+void buffer_putc(buffer *b, char c)
+{
+    *(char *)buffer_extend(b, 1) = c;
+}
+
+void buffer_printf(buffer *b, const char *format, ...)
+{
+    char line[256];
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    assert(length >= 0);
+    if ((size_t)length < sizeof line) {
+        buffer_append(b, line, length);
+        return;
+    }
+    va_start(args, format);
+    vsnprintf(buffer_extend(b, length), (size_t)length + 1, format, args);
+    va_end(args);
+}
+
+void buffer_truncate(buffer *b, size_t size)
+{
+    assert(size <= b->size);
+    b->size = size;
+    if (b->data)
+        b->data[size] = '\0';
+}
+
+void buffer_free(buffer *b)
+{
+    free(b->data);
+    *b = (buffer){0};
+}

@@ -1,0 +1,14 @@
+/* log.h: one line for each event, on standard error, from any thread. Control characters are
+ * blanked, so that text from outside cannot forge a line. Never log a prompt or a reply. */
+#ifndef BASE_LOG_H
+#define BASE_LOG_H
+
+#include "base/status.h"
+
+#define log_info(...) log_line("info", __VA_ARGS__)
+#define log_warning(...) log_line("warning", __VA_ARGS__)
+#define log_error(...) log_line("error", __VA_ARGS__)
+
+void log_line(const char *level, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

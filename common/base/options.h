@@ -1,0 +1,56 @@
+/* options.h: command lines and --help from tables, one row for each flag.
+ * `--a-b V`, `--a_b V` and `--a-b=V` are the same, and a switch also has a `--no-` form. */
+#ifndef BASE_OPTIONS_H
+#define BASE_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+typedef enum {
+    OPTION_SWITCH,  /* bool; its initial value is "true" or NULL. */
+    OPTION_COUNT,   /* uint32_t within [min, max]; 32k is 32000 and 32K is 32768. */
+    OPTION_SECONDS, /* uint64_t nanoseconds, from a positive decimal number of seconds. */
+    OPTION_TEXT,    /* const char *, pointing into argv. */
+    OPTION_LIST,    /* option_list: the words up to the next flag; repeating the flag adds more. */
+    OPTION_CHOICE,  /* int or enum: the index of the word in `value`, which reads "a|b|c". */
+} option_type;
+
+enum { OPTION_LIST_MAX = 64 };
+
+typedef struct {
+    const char *items[OPTION_LIST_MAX];
+    uint32_t count;
+} option_list;
+
+typedef struct {
+    const char *name;    /* Without dashes. A NULL name ends the table. */
+    const char *value;   /* What --help shows after the name. */
+    const char *initial; /* Parsed like a typed value; NULL leaves the field as it is. */
+    const char *help;
+    option_type type;
+    size_t offset;
+    uint32_t min, max;
+} option;
+
+typedef struct {
+    const char *title;
+    const option *options;
+    void *target; /* The struct that the offsets point into. */
+} option_group;
+
+typedef struct {
+    const char *usage; /* "decoded MODEL --router HOST:PORT [FLAG...]" */
+    const char *about;
+    const char **model; /* Takes the required MODEL, positional or after --model; or NULL. */
+    const option_group *groups;
+    size_t group_count;
+} option_command;
+
+/* Fills the targets from argv[1...]. Returns true to carry on. Otherwise it has printed --help,
+ * --version or what is wrong, and the program should end with *exit_status. */
+bool options_parse(const option_command *command, int argc, char **argv, int *exit_status);
+
+#endif

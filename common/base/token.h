@@ -1,0 +1,77 @@
+/* token.h: what is asked of a model and what comes back, in the terms that every layer shares,
+ * from the router's request down to the sampler. */
+#ifndef BASE_TOKEN_H
+#define BASE_TOKEN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    TOKEN_MAX_TOP = 20,     /* Alternatives reported for one position. */
+    TOKEN_NO_LOGPROBS = -1, /* In place of a number of alternatives: report nothing. */
+    TOKEN_SALT_BYTES = 16,
+};
+
+typedef struct {
+    uint32_t token;
+    float value; /* A bias or a log-probability. */
+} token_value;
+
+/* How to choose a token. The order is: biases, repetition, frequency, presence; then the argmax,
+ * or temperature, min_p, top_k, top_p and a draw that depends only on (seed, choice, position). */
+typedef struct {
+    float temperature;        /* Below 1e-5: the argmax, the lowest id among equals. */
+    float min_p;              /* 0 is off. */
+    uint32_t top_k;           /* 0 is off. */
+    float top_p;              /* 1 is off. */
+    float repetition_penalty; /* 1 is off. Counts prompt and output. */
+    float frequency_penalty;  /* 0 is off. Counts output only, as does the next. */
+    float presence_penalty;
+    uint64_t seed;
+    uint32_t choice;
+    int32_t top_count; /* Alternatives to report, or TOKEN_NO_LOGPROBS. */
+    uint32_t bias_count;
+    const token_value *biases;
+} token_sampling;
+
+/* Everything that decides a reply. */
+typedef struct {
+    const uint32_t *tokens; /* The prompt, then any output made before a resume. */
+    uint32_t token_count, prompt_count;
+    uint32_t max_tokens; /* Of output, in all. 0 only scores the prompt. */
+    uint32_t stop_count;
+    const uint32_t *stop_tokens;    /* Any of these is the output's last token. */
+    int32_t prompt_top_count;       /* Scores the prompt unless TOKEN_NO_LOGPROBS. */
+    uint8_t salt[TOKEN_SALT_BYTES]; /* Requests share cached pages only under one salt. */
+    token_sampling sampling;
+} token_request;
+
+/* A token that was drawn, or a token of the prompt that was scored. Log-probabilities are the
+ * log-softmax of the model's logits, before biases, penalties and temperature. */
+typedef struct {
+    uint32_t token;
+    float logprob; /* This and the rest are zero under TOKEN_NO_LOGPROBS. */
+    uint32_t rank; /* 1 for the likeliest. */
+    uint32_t top_count;
+    token_value top[TOKEN_MAX_TOP]; /* Likeliest first, the lowest id among equals. */
+} token_result;
+
+/* In place of a token, when the logits are not finite. */
+#define TOKEN_INVALID UINT32_MAX
+
+typedef enum {
+    TOKEN_FINISH_NONE,
+    TOKEN_FINISH_STOP,
+    TOKEN_FINISH_LENGTH,
+    TOKEN_FINISH_ABORT,
+    TOKEN_FINISH_ERROR,
+    TOKEN_FINISH_COUNT,
+} token_finish;
+
+/* A deep copy in one block, released with free(), whose `tokens` has room for all the output. */
+token_request *token_request_copy(const token_request *request);
+
+/* Adds a token of output to such a copy. */
+void token_request_append(token_request *copy, uint32_t token);
+
+#endif

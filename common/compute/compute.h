@@ -1,0 +1,188 @@
+/* compute.h: the ops table, over which every model is written once.
+ *
+ * The ops of a step are queued in order and may run later, so they return nothing; `finish` waits
+ * for them. One thread at a time runs steps. kv_pack and kv_unpack stand apart: another thread
+ * may call them during a step, on tokens that the step has finished with or does not touch.
+ *
+ * Activations are rows of f32 in device memory, which the host never reads. On the CPU a row's
+ * result depends on nothing but its own sequence: not on the batch, the chunking, the page size
+ * or the threads. */
+#ifndef COMPUTE_COMPUTE_H
+#define COMPUTE_COMPUTE_H
+
+#include <stddef.h>
+
+#include "base/status.h"
+#include "base/token.h"
+
+typedef enum { COMPUTE_BF16, COMPUTE_F16, COMPUTE_F32 } compute_type;
+
+static inline size_t compute_type_bytes(compute_type type)
+{
+    return type == COMPUTE_F32 ? 4 : 2;
+}
+
+/* Weights */
+
+typedef struct compute_weight compute_weight; /* In the device's own layout; the device owns it. */
+
+/* A row-major tensor in host memory, or one rank's slice of it. It need not be aligned. */
+typedef struct {
+    const void *data; /* NULL: made-up values, the same in every process, for benchmarks. */
+    compute_type type;
+    uint32_t rows, columns; /* Outputs and inputs. A vector is one row. */
+    size_t stride_bytes;
+} compute_tensor;
+
+typedef enum {
+    COMPUTE_VECTOR, /* The parts, end to end. */
+    COMPUTE_MATRIX, /* The parts' rows, one part after another. */
+    COMPUTE_GATED,  /* Two parts, gate and up. A product with it is silu(gate) * up. */
+} compute_weight_kind;
+
+typedef struct {
+    compute_weight_kind kind;
+    uint32_t part_count;
+    compute_tensor parts[3];
+    const compute_weight **out;
+} compute_weight_source;
+
+/* The KV pool */
+
+/* Layers whose KV has one shape. A token's row in one layer, as kv_pack writes it on any device,
+ * is its keys [head][key_size] and then its values [head][value_size], little-endian. */
+typedef struct {
+    uint32_t layer_count, head_count, key_size, value_size;
+    compute_type type;
+} compute_kv_group;
+
+static inline size_t compute_kv_row_bytes(const compute_kv_group *group)
+{
+    return (size_t)group->head_count * (group->key_size + group->value_size) *
+           compute_type_bytes(group->type);
+}
+
+/* Some consecutive tokens of one sequence in one layer. */
+typedef struct {
+    const uint32_t *pages; /* The sequence's page table, from position 0. */
+    uint32_t layer, first_token, token_count;
+} compute_kv_span;
+
+/* What a device sets aside once, so that no step allocates. */
+typedef struct {
+    compute_kv_group kv;
+    uint32_t page_tokens, page_count;
+    uint32_t max_rows, max_sequences, max_context;
+    uint32_t query_head_count, vocab_size;
+} compute_limits;
+
+/* A step */
+
+/* Extends one sequence by row_count tokens, the first of them at first_position. */
+typedef struct {
+    uint32_t first_row, row_count, first_position;
+    const uint32_t *pages;
+} compute_sequence;
+
+/* One row whose logits are wanted, and what to do with them. */
+typedef struct {
+    uint32_t row;
+    uint32_t position; /* Of the token to come; also the length of `history`. */
+    uint32_t prompt_count;
+    const uint32_t *history;
+    const token_sampling *sampling; /* NULL: draw nothing, but score history[position]. */
+    int32_t top_count;              /* Or TOKEN_NO_LOGPROBS. */
+    const uint32_t *mask;           /* One bit for each token that may come; NULL allows all. */
+} compute_sample;
+
+/* Host memory, unchanged from `begin` until `finish`. */
+typedef struct {
+    uint32_t row_count, sequence_count, sample_count;
+    const uint32_t *tokens; /* One for each row. */
+    const compute_sequence *sequences;
+    const compute_sample *samples;
+} compute_batch;
+
+/* out = W * norm(in) + bias, for each row. Rows are as wide as W makes them, with no padding. */
+typedef struct {
+    const float *in;
+    float *out;
+    const compute_weight *weight;
+    const compute_weight *norm; /* RMSNorm's scale, or NULL for no norm. */
+    const compute_weight *bias; /* Or NULL. For a gated weight: the gate's, then up's. */
+    float epsilon;
+    bool accumulate; /* Adds to `out`: the residual connection. */
+    /* With a sample_count, output row i is made from the row of sample first_sample + i. */
+    uint32_t first_sample, sample_count;
+} compute_linear;
+
+/* Causal attention over rows of [queries | keys | values], as one fused projection leaves them. */
+typedef struct {
+    float *qkv;
+    uint32_t layer;
+    const compute_weight *query_norm, *key_norm; /* RMSNorm of each head before RoPE, or NULL. */
+    float epsilon;
+    /* RoPE turns elements i and i + key_size / 2 by position * frequencies[i], a product rounded
+     * to f32, and multiplies both by rope_scale. */
+    const compute_weight *frequencies;
+    float rope_scale;
+    float score_scale;
+} compute_attention;
+
+typedef struct compute compute;
+
+typedef struct {
+    void (*destroy)(compute *c);
+
+    /* Takes all of a model's weights at once; the sources may go when it returns. Processes on
+     * one host that give the same key share one copy; NULL keeps a private one. */
+    status (*load)(compute *c, const compute_weight_source *sources, size_t count, const char *key);
+
+    /* Follows `load`. Refuses by name a shape that the kernels cannot take. */
+    status (*reserve)(compute *c, const compute_limits *limits);
+
+    /* Room for activations, owned by the device. */
+    status (*allocate)(compute *c, size_t float_count, float **out);
+
+    void (*begin)(compute *c, const compute_batch *batch);
+
+    /* Looks each row's token up in a COMPUTE_MATRIX, which may also be the output head. */
+    void (*embed)(compute *c, const compute_weight *table, float *out);
+    void (*linear)(compute *c, const compute_linear *op);
+
+    /* Norms and turns queries and keys in place, and writes keys and values into their pages. */
+    void (*kv_store)(compute *c, const compute_attention *op);
+
+    /* Follows kv_store, and reads keys and values from the pages alone. */
+    void (*attend)(compute *c, const compute_attention *op, float *out);
+
+    /* Row i of `logits`, which it may overwrite, serves sample first + i, and fills results[i]
+     * in host memory. */
+    void (*sample)(compute *c, float *logits, uint32_t first, uint32_t count,
+                   token_result *results);
+
+    /* Calls back, on some thread, once every op queued so far has run. */
+    void (*notify)(compute *c, void (*reached)(void *user), void *user);
+    status (*finish)(compute *c);
+
+    /* Move a span between its pages and a frame of rows. Both return the frame's checksum: the
+     * sum over its rows of XXH3-64, each seeded with the row's position. */
+    uint64_t (*kv_pack)(compute *c, const compute_kv_span *span, void *frame);
+    uint64_t (*kv_unpack)(compute *c, const compute_kv_span *span, const void *frame);
+} compute_ops;
+
+struct compute {
+    const compute_ops *ops;
+    char description[96]; /* For the log: "CPU, avx2, 2 threads". */
+};
+
+typedef struct {
+    uint32_t thread_count; /* 0: one for each physical core that may be used. */
+    const char *cpus;      /* Pins the step's threads to a list such as "0-3,8"; or NULL. */
+} compute_options;
+
+/* BATON_CPU=scalar|avx2|avx512 forces a kernel set. For tests, BATON_POISON_KV=1 fills the pool
+ * with NaN. */
+status compute_open_cpu(const compute_options *options, compute **out);
+
+#endif

@@ -1,0 +1,101 @@
+/* engine.h: which sequences hold which pages, and what the next step computes.
+ *
+ * A state machine: it touches no device, socket or clock, and one thread owns it. That thread
+ * plans a step, has it run elsewhere, and reports it done; meanwhile it may admit, resume and
+ * release sequences. There is no queue here. What does not fit is refused, and a sequence that is
+ * preempted is handed back. */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include "compute/compute.h"
+
+typedef struct engine engine;
+
+typedef struct {
+    uint32_t page_tokens, page_count;
+    uint32_t max_sequences, max_context, vocab_size;
+    uint32_t max_rows;   /* Tokens in one step. */
+    uint32_t stall_rows; /* Prompt tokens in a step that also serves a running stream. */
+    bool prefix_caching;
+} engine_config;
+
+/* Read-only outside the engine, but for `user`. */
+typedef struct {
+    token_request *request;  /* The engine's copy; its tokens grow as they are drawn. */
+    const uint32_t *pages;   /* Its page table. The array never moves. */
+    uint32_t cached_count;   /* Tokens found in the prefix cache on admission. */
+    uint32_t computed_count; /* Tokens whose KV is in the pages. */
+    uint32_t planned_count;  /* The same, once the step under way is done. */
+    void *user;
+} engine_sequence;
+
+typedef enum {
+    /* Generates. Its last token is always computed, never taken from the cache; a prompt that is
+     * to be scored takes nothing from it. */
+    ENGINE_GENERATE,
+    /* Only makes the KV of all its tokens, perhaps with no step at all, then holds its pages
+     * until it is released. Its request has max_tokens 0, and it raises no event. */
+    ENGINE_FILL,
+} engine_purpose;
+
+typedef enum {
+    ENGINE_SCORED,    /* A prompt token after the first has been scored. */
+    ENGINE_DREW,      /* A token has been drawn. It may finish the sequence. */
+    ENGINE_ENDED,     /* Without a token: max_tokens is 0, or the logits were not finite. */
+    ENGINE_PREEMPTED, /* Its pages were needed. Admit it again, with its output, to go on. */
+} engine_event_kind;
+
+/* After a finish or a preemption the sequence is gone, and must not be released. */
+typedef struct {
+    engine_event_kind kind;
+    void *user;
+    uint32_t position;
+    const token_result *result; /* For SCORED and DREW. */
+    token_finish finish;
+} engine_event;
+
+typedef struct {
+    compute_batch batch;
+    token_result *results; /* For the step to fill: one for each sample. */
+} engine_step;
+
+typedef struct {
+    uint32_t sequence_count;
+    uint32_t free_pages, cached_pages, held_pages; /* Cached pages can be evicted; held cannot. */
+} engine_usage;
+
+engine *engine_create(const engine_config *config);
+void engine_destroy(engine *e);
+
+/* Copies the request, takes what it can from the prefix cache, and reserves pages for the rest of
+ * its tokens: all or none. The sequence is parked: no step touches it until engine_resume.
+ * STATUS_AGAIN: no room now. STATUS_INVALID: it can never fit, or makes no sense. */
+status engine_admit(engine *e, const token_request *request, engine_purpose purpose, void *user,
+                    engine_sequence **out);
+
+/* Lets a parked sequence run. The caller vouches that its pages hold the KV of computed_count
+ * tokens, at least its cached_count; the full pages among them enter the prefix cache. */
+void engine_resume(engine *e, engine_sequence *sequence, uint32_t computed_count);
+
+/* Ends a sequence, which raises no further event. Its pages are free at once, unless the step
+ * under way uses them; then they are when it is done. */
+void engine_release(engine *e, engine_sequence *sequence);
+
+/* Plans the next step, or returns NULL if nothing can run. Running streams come first, then
+ * prompts in order of admission. May preempt, youngest first. Only one step is under way. */
+const engine_step *engine_plan(engine *e);
+
+/* True if every sequence of the step under way has been released, so that it may be abandoned. */
+bool engine_step_is_orphaned(const engine *e);
+
+/* Takes the results of the step under way. Nothing that a released sequence wrote in it is ever
+ * cached, so an abandoned step is completed like any other. */
+void engine_complete(engine *e);
+
+/* Takes the oldest event. Take them all after each engine_plan and engine_complete, before any
+ * other call. */
+bool engine_next_event(engine *e, engine_event *event);
+
+engine_usage engine_get_usage(const engine *e);
+
+#endif

@@ -1,0 +1,55 @@
+/* model.h: a Hugging Face checkpoint, loaded as it is, and its forward pass over the ops table. */
+#ifndef MODEL_MODEL_H
+#define MODEL_MODEL_H
+
+#include "base/buffer.h"
+#include "compute/compute.h"
+
+typedef struct model model;
+
+typedef struct {
+    const char *folder;
+    bool dummy;                /* Reads only config.json, and makes the weights up. */
+    bool share;                /* Shares the weights with other processes on this host. */
+    uint32_t rank, world_size; /* This process's place in its worker: 0 of 1. */
+} model_options;
+
+typedef struct {
+    const char *architecture;
+    uint32_t vocab_size, max_context, query_head_count;
+    compute_kv_group kv;
+    uint64_t weight_bytes;
+} model_info;
+
+/* Reads the config and checks it. Quick: no weights are touched. */
+status model_open(const model_options *options, model **out);
+void model_destroy(model *m);
+
+/* weight_bytes is known after model_load; the rest at once. */
+const model_info *model_get_info(const model *m);
+
+/* Puts the weights on the device, with activations for steps of up to max_rows rows. Strict: a
+ * tensor that is missing, misshapen, cut short or left over is an error that names it. The device
+ * must outlive the model, and the caller makes its `reserve` call next. */
+status model_load(model *m, compute *device, uint32_t max_rows);
+
+/* After model_load, appends "field=value\n" for all that two workers must agree on to share KV:
+ * `weights`, the digest of their files, then the resolved config and the KV format. Never a name
+ * or a path. */
+void model_describe(const model *m, buffer *identity);
+
+/* Watches a step. */
+typedef struct {
+    /* Called in order, through the device's `notify`, when one more layer's KV is in its pages. */
+    void (*layer_stored)(void *user);
+    /* Asked between layers. Once it says true the step ends early, and its results are void. */
+    bool (*abandoned)(void *user);
+    void *user;
+} model_observer;
+
+/* Runs one step and waits for it, filling one result for each of the batch's samples. A batch
+ * without samples stops at the last layer's K and V. The observer may be NULL. */
+status model_step(model *m, const compute_batch *batch, const model_observer *observer,
+                  token_result *results);
+
+#endif

@@ -1,0 +1,40 @@
+/* link.h: control links between routers and workers, over ZeroMQ, on a libevent loop.
+ *
+ * A link delivers every message once and in order, or else it is lost, and both ends learn that:
+ * at once when a process dies, within a few seconds when it stops. A lost link never comes back;
+ * the worker dials a new one. What is sent during one turn of the loop travels together.
+ * No handler runs inside a call made here. */
+#ifndef WIRE_LINK_H
+#define WIRE_LINK_H
+
+#include <event2/event.h>
+
+#include "base/address.h"
+#include "wire/message.h"
+
+typedef struct wire_endpoint wire_endpoint; /* A router's listener, or a worker's dialler. */
+typedef struct wire_link wire_link;         /* Valid from `opened` until `lost` returns. */
+
+typedef struct {
+    /* What it returns is the `peer` of the other two. */
+    void *(*opened)(void *user, wire_link *link);
+    void (*received)(void *peer, const wire_message *message);
+    void (*lost)(void *peer);
+} wire_handlers;
+
+/* With port 0, *at is changed to the address that was bound. */
+status wire_listen(struct event_base *loop, address *at, const wire_handlers *handlers, void *user,
+                   wire_endpoint **out);
+
+/* Keeps one link to a router open for as long as the endpoint lives, dialling whenever there is
+ * none. The router need not have started. */
+status wire_dial(struct event_base *loop, const address *router, const wire_handlers *handlers,
+                 void *user, wire_endpoint **out);
+
+/* Reports each open link as lost, in this call. Not for use inside a handler. */
+void wire_close(wire_endpoint *endpoint);
+
+/* Never blocks or fails; traffic is bounded by the requests that are admitted. */
+void wire_send(wire_link *link, const wire_message *message);
+
+#endif

@@ -1,0 +1,142 @@
+/* message.h: the control messages between a router and a worker, and their msgpack form. */
+#ifndef WIRE_MESSAGE_H
+#define WIRE_MESSAGE_H
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/token.h"
+
+/* Of control links and KV links alike. */
+enum { WIRE_VERSION = 1 };
+
+typedef enum { WIRE_ROLE_PREFILL, WIRE_ROLE_DECODE, WIRE_ROLE_COUNT } wire_role;
+
+/* Why a hand-off failed. */
+typedef enum {
+    WIRE_FAULT_NONE,
+    WIRE_FAULT_REFUSED, /* The prefill worker had no room. */
+    WIRE_FAULT_LOST,    /* The prefill worker, or the pair's link, went away. */
+    WIRE_FAULT_CORRUPT, /* What arrived was not what was granted, or not what was sent. */
+    WIRE_FAULT_TIMEOUT,
+    WIRE_FAULT_COUNT,
+} wire_fault;
+
+typedef enum {
+    /* From any worker. */
+    WIRE_HELLO, /* First on every link. */
+    WIRE_READY, /* The model is loaded. */
+    WIRE_LOAD,  /* Whenever it changes. */
+    /* From a decode worker. */
+    WIRE_ADMITTED,
+    WIRE_REFUSED,   /* No room: ask again when its load has fallen. */
+    WIRE_RECEIVED,  /* The hand-off is over, for good or ill, and the request runs on. */
+    WIRE_SCORE,     /* A prompt token's log-probabilities. */
+    WIRE_TOKEN,     /* A token of output, perhaps the last. */
+    WIRE_ENDED,     /* An end without a token. */
+    WIRE_PREEMPTED, /* The request is the router's again. */
+    /* From a prefill worker. */
+    WIRE_SENT, /* Answers every WIRE_PREFILL that was not cancelled. */
+    WIRE_PAIRED,
+    /* From the router. */
+    WIRE_REJECT, /* This worker does not belong in the cluster. */
+    WIRE_ADMIT,
+    WIRE_RECALL, /* No KV is coming: compute it yourself. */
+    WIRE_PREFILL,
+    WIRE_CANCEL,
+    WIRE_PAIR, /* Dial this decode worker, and keep dialling. */
+    WIRE_UNPAIR,
+    WIRE_KIND_COUNT,
+} wire_kind;
+
+typedef struct {
+    uint32_t vocab_size, max_context, max_sequences, page_tokens, page_count;
+} wire_limits;
+
+typedef struct {
+    uint32_t running, free_pages, cached_pages, held_pages;
+} wire_load;
+
+/* A decode worker's leave to send it the KV of the tokens from first_token to the last but one. */
+typedef struct {
+    uint64_t id; /* Never 0, and never reused by that worker. */
+    uint32_t first_token;
+} wire_grant;
+
+/* Strings are never NULL. A received message's pointers last until its handler returns. */
+typedef struct {
+    wire_kind kind;
+    uint64_t request; /* With the attempt, names what the message is about; else both are 0. */
+    uint32_t attempt;
+    union {
+        struct {
+            uint64_t worker; /* Random, and drawn anew at each start. */
+            wire_role role;
+            uint32_t pid;
+        } hello;
+        struct {
+            const char *identity; /* See identity.h. */
+            wire_limits limits;
+            const char *kv_address; /* Of a decode worker. */
+            uint32_t credit_tokens; /* Of a prefill worker: how much this router may have there. */
+        } ready;
+        wire_load load;
+        struct {
+            uint32_t cached_count;
+            wire_grant grant; /* An id of 0: the worker computes the prompt itself. */
+        } admitted;
+        struct {
+            wire_fault fault;
+            uint64_t size_bytes, duration_ns; /* From the first frame to the commit. */
+        } received;
+        struct {
+            uint32_t position;
+            token_result result;
+            token_finish finish;
+        } token; /* Also for WIRE_SCORE. */
+        struct {
+            token_finish finish;
+            const char *reason;
+        } ended;
+        struct {
+            wire_fault fault;
+        } sent;
+        struct {
+            uint64_t decode;
+            bool ready;
+            const char *transport;
+            uint64_t bytes_per_s;
+        } paired;
+        struct {
+            const char *reason;
+        } reject;
+        struct {
+            token_request request;
+            uint64_t prefill;    /* The worker to grant a hand-off to, or 0... */
+            uint32_t min_tokens; /* ...if at least this many tokens would move. */
+        } admit;
+        struct {
+            wire_fault fault;
+        } recall;
+        struct {
+            const uint32_t *tokens; /* All that need KV: the request's last is left out. */
+            uint32_t token_count;
+            uint8_t salt[TOKEN_SALT_BYTES];
+            uint64_t decode;
+            wire_grant grant;
+        } prefill;
+        struct {
+            uint64_t decode;
+            const char *kv_address; /* Empty for WIRE_UNPAIR. */
+        } pair;
+    };
+} wire_message;
+
+/* Appends one message. */
+void wire_encode(const wire_message *message, buffer *out);
+
+/* Reads the message at *offset and moves past it. Its arrays and strings go into the arena. Enums
+ * and counts are checked against their ranges, and nothing is allocated on a peer's say-so. */
+status wire_decode(const char *bytes, size_t size, size_t *offset, arena *memory,
+                   wire_message *message);
+
+#endif

@@ -1,0 +1,57 @@
+#include "worker/options.h"
+
+#define FIELD(name) .offset = offsetof(worker_options, name)
+
+const option worker_join_options[] = {
+    {"router", "HOST:PORT[,...]", NULL, "The --cluster-listen address of each router to serve.",
+     OPTION_TEXT, FIELD(routers)},
+    {"revision", "REV", NULL, "The branch, tag or commit of a Hugging Face name.", OPTION_TEXT,
+     FIELD(revision)},
+    {0},
+};
+
+const option worker_engine_options[] = {
+    {"device", "auto|cpu|cuda", "auto", "Where to compute. This build has only the CPU.",
+     OPTION_CHOICE, FIELD(device)},
+    {"threads", "N", NULL, "Compute threads. By default, one for each physical core.", OPTION_COUNT,
+     FIELD(thread_count), 1, 1024},
+    {"cpus", "LIST", NULL, "Pin the compute threads to these CPUs, such as 0-3,8.", OPTION_TEXT,
+     FIELD(cpus)},
+    {"load-format", "auto|safetensors|dummy", "auto", "dummy makes the weights up, for benchmarks.",
+     OPTION_CHOICE, FIELD(load_format)},
+    {"share-weights", NULL, "true", "Keep one copy of the weights for all workers on this host.",
+     OPTION_SWITCH, FIELD(share_weights)},
+    {"max-model-len", "N", NULL, "Tokens of prompt and output together. By default, the model's.",
+     OPTION_COUNT, FIELD(max_context), 2, 1 << 24},
+    {"max-num-seqs", "N", "128", "Requests that a worker holds at once.", OPTION_COUNT,
+     FIELD(max_sequences), 1, 1 << 16},
+    {"max-num-batched-tokens", "N", "2048", "Tokens in one step.", OPTION_COUNT, FIELD(max_rows), 1,
+     1 << 18},
+    {"block-size", "16|32|64|128", "128", "Tokens in a KV page.", OPTION_CHOICE,
+     FIELD(page_size_index)},
+    {"num-gpu-blocks-override", "N", NULL,
+     "Pages in the KV pool. By default 4 GiB or one whole context, within a quarter of the memory.",
+     OPTION_COUNT, FIELD(page_count), 1, 1 << 24},
+    {"enable-prefix-caching", NULL, "true", "Reuse the KV of prompts that begin alike.",
+     OPTION_SWITCH, FIELD(prefix_caching)},
+    {"kv-transport", "auto|tcp|shm|ucx|fabric", "auto",
+     "What carries KV. Anything but auto is a demand. This build has only tcp.", OPTION_CHOICE,
+     FIELD(transport_index)},
+    {"kv-transfer-timeout", "SECONDS", "30", "Give up a hand-off that makes no progress this long.",
+     OPTION_SECONDS, FIELD(transfer_timeout_ns)},
+    {0},
+};
+
+const option worker_decode_options[] = {
+    {"kv-listen", "HOST:PORT", "127.0.0.1:0", "Where to receive KV. Port 0 takes any free one.",
+     OPTION_TEXT, FIELD(kv_listen)},
+    {"kv-advertise", "HOST:PORT", NULL, "What prefill workers dial, if not --kv-listen.",
+     OPTION_TEXT, FIELD(kv_advertise)},
+    {0},
+};
+
+const char *worker_transport_name(const worker_options *options)
+{
+    static const char *const names[] = {"auto", "tcp", "shm", "ucx", "fabric"};
+    return names[options->transport_index];
+}

@@ -1,0 +1,33 @@
+/* options.h: the flags of prefilld and decoded, which `baton serve` also takes and passes on. */
+#ifndef WORKER_OPTIONS_H
+#define WORKER_OPTIONS_H
+
+#include "base/options.h"
+
+typedef enum { WORKER_DEVICE_AUTO, WORKER_DEVICE_CPU, WORKER_DEVICE_CUDA } worker_device;
+typedef enum { WORKER_LOAD_AUTO, WORKER_LOAD_SAFETENSORS, WORKER_LOAD_DUMMY } worker_load_format;
+
+typedef struct {
+    const char *model, *revision, *routers;
+    worker_device device;
+    worker_load_format load_format;
+    uint32_t thread_count;
+    const char *cpus;
+    bool share_weights;
+    uint32_t max_context, max_sequences, max_rows;
+    int page_size_index; /* A page is 16 << this many tokens. */
+    uint32_t page_count;
+    bool prefix_caching;
+    int transport_index;
+    uint64_t transfer_timeout_ns;
+    const char *kv_listen, *kv_advertise;
+} worker_options;
+
+/* All three fill a worker_options. */
+extern const option worker_join_options[];   /* --router and --revision; serve sets these. */
+extern const option worker_engine_options[]; /* For both daemons. */
+extern const option worker_decode_options[]; /* For decoded alone. */
+
+const char *worker_transport_name(const worker_options *options);
+
+#endif

@@ -1,0 +1,88 @@
+/* kvx.h: moves frames from a prefill worker to a decode worker. It knows bytes, not models.
+ *
+ * The sender dials. A pair is ready once both ends have compared their protocol version and
+ * identity, and real bytes have been moved, checked and timed. Frames travel through a ring of
+ * slots that the receiver hands back as credits, so unsent bytes are bounded, and a peer never
+ * learns an address in the receiver's pool. Frames and notes arrive once and in the order sent,
+ * with their labels intact, or else the pair breaks. A payload's checksum travels in its label,
+ * and is for the receiver to verify.
+ *
+ * One libevent loop owns everything. No call blocks, and no handler runs inside a call. */
+#ifndef KVTRANSFER_KVX_H
+#define KVTRANSFER_KVX_H
+
+#include <event2/event.h>
+
+#include "base/address.h"
+#include "wire/message.h"
+
+enum { KVX_FRAME_BYTES = 1 << 20, KVX_DIGEST_BYTES = 16 };
+
+typedef struct kvx_sender kvx_sender;
+typedef struct kvx_receiver kvx_receiver;
+
+typedef struct {
+    uint64_t worker;       /* This worker's id. */
+    const char *identity;  /* See wire/identity.h. Must outlive the endpoint. */
+    const char *transport; /* "auto", or a demand that kvx_check_transport has passed. */
+} kvx_config;
+
+/* The rows of one layer for some consecutive tokens. */
+typedef struct {
+    uint64_t grant;
+    uint32_t layer, first_token, token_count;
+    uint32_t size_bytes;
+    uint64_t checksum;
+} kvx_label;
+
+typedef enum {
+    KVX_COMMIT,   /* Every frame of the grant has been sent. */
+    KVX_ABORT,    /* No more will be. */
+    KVX_PROGRESS, /* The sender has nothing to send yet, but is computing. */
+} kvx_note_kind;
+
+typedef struct {
+    kvx_note_kind kind;
+    uint64_t grant;
+    uint8_t digest[KVX_DIGEST_BYTES]; /* With a commit: of the prompt that was computed. */
+} kvx_note;
+
+/* STATUS_UNSUPPORTED says what this build lacks for the transport that was demanded. */
+status kvx_check_transport(const char *name);
+
+typedef struct {
+    void (*ready)(void *user, const char *transport, uint64_t bytes_per_s);
+    void (*writable)(void *user); /* A slot has come free. */
+    /* Only after `ready`. What was under way is lost; the sender dials and proves itself again. */
+    void (*broken)(void *user, wire_fault fault);
+} kvx_sender_handlers;
+
+/* Dials the decode worker with this id until it is destroyed, logging each new kind of failure. */
+kvx_sender *kvx_sender_create(struct event_base *loop, const kvx_config *config, uint64_t receiver,
+                              const address *at, const kvx_sender_handlers *handlers, void *user);
+void kvx_sender_destroy(kvx_sender *sender); /* Not from its own handlers. */
+
+/* The next slot to fill, of KVX_FRAME_BYTES; NULL if the ring is full or the pair is not ready. */
+void *kvx_sender_slot(kvx_sender *sender);
+
+/* Sends the slot that kvx_sender_slot has just returned. */
+void kvx_sender_post(kvx_sender *sender, const kvx_label *label);
+
+/* Follows the frames posted so far. Dropped if the pair is not ready. */
+void kvx_sender_note(kvx_sender *sender, const kvx_note *note);
+
+/* `sender` is the id of the worker at the other end. */
+typedef struct {
+    /* The payload's slot is handed back when this returns. */
+    void (*frame)(void *user, uint64_t sender, const kvx_label *label, const void *payload);
+    void (*note)(void *user, uint64_t sender, const kvx_note *note);
+    /* A ready pair broke. Comes before anything from the same sender's next connection. */
+    void (*broken)(void *user, uint64_t sender, wire_fault fault);
+} kvx_receiver_handlers;
+
+/* Accepts any number of senders. With port 0, *at is changed to the address that was bound. */
+status kvx_receiver_create(struct event_base *loop, const kvx_config *config, address *at,
+                           const kvx_receiver_handlers *handlers, void *user, kvx_receiver **out);
+void kvx_receiver_destroy(kvx_receiver *receiver);
+
+#endif
