@@ -1,0 +1,320 @@
+"""Starts the real programs on loopback, and talks to them.
+
+with serve(model, "--split", "always") as server:       # `baton serve`, once it is healthy
+    reply = server.complete(prompt=[1, 2, 3], max_tokens=4)
+
+with Cluster(model) as cluster:                         # the three programs, by hand
+    cluster.start_router(); cluster.start_decoded(); cluster.start_prefilld()
+    cluster.wait_ready(pairs=1)
+"""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+BIN = Path(os.environ.get("BATON_BIN", Path(__file__).resolve().parent.parent / "build/bin"))
+SMOLLM2_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEADLINE_S = 120
+
+
+def wait_for(condition, what, deadline_s=DEADLINE_S):
+    """Returns the first true value of condition()."""
+    end = time.monotonic() + deadline_s
+    while time.monotonic() < end:
+        if value := condition():
+            return value
+        time.sleep(0.02)
+    raise AssertionError(f"gave up waiting for {what}")
+
+
+_ports_given = set()
+
+
+def free_port():
+    """A port below the kernel's ephemeral range, so that no outgoing connection takes it."""
+    for offset in range(10_000):
+        port = 20_000 + (os.getpid() * 97 + offset) % 10_000
+        if port not in _ports_given:
+            _ports_given.add(port)
+            with socket.socket() as probe:
+                try:
+                    probe.bind(("127.0.0.1", port))
+                except OSError:
+                    continue
+            return port
+    raise AssertionError("no free port")
+
+
+def publishers_files(*parts):
+    """A path under $BATON_TEST_DATA. Skips the test without it."""
+    if not os.environ.get("BATON_TEST_DATA"):
+        pytest.skip("needs publishers' files: set BATON_TEST_DATA")
+    return Path(os.environ["BATON_TEST_DATA"], *parts)
+
+
+def run(program, *args, env=None, deadline_s=DEADLINE_S):
+    """Runs one of the programs to its end."""
+    return subprocess.run(
+        [BIN / program, *map(str, args)],
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=deadline_s,
+    )
+
+
+def pull(name):
+    """The folder of a model from the hub, downloaded if need be."""
+    pulled = run("baton", "pull", name, deadline_s=900)
+    assert pulled.returncode == 0, pulled.stderr
+    return Path(pulled.stdout.strip())
+
+
+class Process:
+    """One of the programs, running, with both its outputs in `log`."""
+
+    def __init__(self, program, *args, env=None):
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the object
+        self.popen = subprocess.Popen(
+            [BIN / program, *map(str, args)],
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+        self.pid = self.popen.pid
+
+    @property
+    def log(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def wait(self):
+        return self.popen.wait(DEADLINE_S)
+
+    def kill(self):
+        self.popen.kill()
+        self.wait()
+
+    def stop(self):
+        """Ends it politely, shows its log to pytest, and returns its exit status."""
+        self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
+        try:
+            return self.wait()
+        finally:
+            self.popen.kill()
+            print(self.log[-6000:], end="")
+
+
+@dataclass
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Stream:
+    """A streamed reply. Iterating yields each event's JSON; `done` says that [DONE] came."""
+
+    def __init__(self, link):
+        self._link = link
+        self.response = link.getresponse()
+        assert self.response.status == 200, self.response.read()
+        self.done = False
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        for line in self.response:
+            if line == b"data: [DONE]\n":
+                self.done = True
+            elif line.startswith(b"data: "):
+                return json.loads(line[6:].decode())
+        self.close()
+        raise StopIteration
+
+    def close(self):
+        self.response.close()
+        self._link.close()
+
+
+class Client:
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        self.headers = {"Content-Type": "application/json"}
+
+    def send(self, method, path, body=None, headers=None):
+        """Sends a request and returns its connection; closing that is a client leaving."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        link = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5 * DEADLINE_S)
+        link.request(method, path, body, self.headers | (headers or {}))
+        return link
+
+    def request(self, method, path, body=None, headers=None):
+        link = self.send(method, path, body, headers)
+        try:
+            response = link.getresponse()
+            return Response(response.status, response.headers, response.read())
+        finally:
+            link.close()
+
+    def get(self, path, headers=None):
+        return self.request("GET", path, None, headers)
+
+    def post(self, path, body, headers=None):
+        return self.request("POST", path, body, headers)
+
+    def call(self, path, **fields):
+        """The JSON of a POST that must succeed."""
+        response = self.post(path, fields)
+        assert response.status == 200, response.body
+        return response.json
+
+    def complete(self, **fields):
+        return self.call("/v1/completions", **fields)
+
+    def chat(self, **fields):
+        return self.call("/v1/chat/completions", **fields)
+
+    def stream(self, path="/v1/completions", **fields):
+        return Stream(self.send("POST", path, fields | {"stream": True}))
+
+    def answer(self, **fields):
+        """All that must be the same wherever a completion ran. Greedy unless told otherwise."""
+        defaults = {"temperature": 0, "max_tokens": 8, "logprobs": 2, "return_token_ids": True}
+        reply = self.complete(**defaults | fields)
+        counts = {name: reply["usage"][name] for name in ("prompt_tokens", "completion_tokens")}
+        return reply["choices"][0] | counts
+
+    def status(self, path):
+        """The status of a GET, or None if nothing answers."""
+        try:
+            return self.get(path).status
+        except ConnectionError:
+            return None
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels. There must be one."""
+        text = self.get("/metrics").body.decode()
+        samples = [
+            float(value)
+            for found, value in re.findall(rf"^{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
+            if all(f'{key}="{wanted}"' in found for key, wanted in labels.items())
+        ]
+        assert samples, f"no sample of {name} {labels}"
+        return sum(samples)
+
+    def view(self):
+        return self.get("/cluster").json
+
+    def workers(self, role):
+        return [worker for worker in self.view()["workers"] if worker["role"] == role]
+
+    def wait_clean(self):
+        """Waits until no worker holds a request or a page."""
+
+        def clean():
+            return all(w["running"] == w["pages"]["held"] == 0 for w in self.view()["workers"])
+
+        wait_for(clean, "every page to be released")
+
+
+class Cluster(Client):
+    """Programs started by hand. Each start returns its Process at once; leaving stops them all."""
+
+    def __init__(self, model):
+        super().__init__(free_port())
+        self.model = model
+        self.join_address = f"127.0.0.1:{free_port()}"
+        self.processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, error, *_):
+        running = [process for process in self.processes if process.alive]
+        statuses = {process.pid: process.stop() for process in reversed(self.processes)}
+        assert error or all(statuses[process.pid] == 0 for process in running), statuses
+
+    def start(self, program, *args, env=None):
+        self.processes.append(Process(program, *args, env=env))
+        return self.processes[-1]
+
+    def start_router(self, *flags, env=None):
+        where = ["--port", self.port, "--cluster-listen", self.join_address]
+        return self.start("baton", "router", self.model, *where, *flags, env=env)
+
+    def _start_worker(self, program, flags, model, env):
+        common = ["--router", self.join_address, "--threads", 1]
+        return self.start(program, model or self.model, *common, *flags, env=env)
+
+    def start_prefilld(self, *flags, model=None, env=None):
+        return self._start_worker("prefilld", flags, model, env)
+
+    def start_decoded(self, *flags, model=None, env=None):
+        return self._start_worker("decoded", flags, model, env)
+
+    def wait_live(self):
+        self.wait_status("/live", self.processes[-1])
+
+    def wait_status(self, path, process):
+        def answered():
+            assert process.alive, process.log
+            return self.status(path) == 200
+
+        wait_for(answered, f"{path} to be 200", 5 * DEADLINE_S)
+
+    def wait_ready(self, pairs=0):
+        """Waits until requests can be served, and at least so many pairs are ready."""
+        self.wait_status("/health", self.processes[-1])
+        wait_for(
+            lambda: sum(pair["state"] == "ready" for pair in self.view()["pairs"]) >= pairs,
+            f"{pairs} ready pairs",
+        )
+
+
+@contextmanager
+def serve(model, *flags, env=None):
+    """`baton serve`, healthy. Its Process is `.process`."""
+    with Cluster(model) as cluster:
+        cluster.process = cluster.start(
+            "baton", "serve", model, "--port", cluster.port, *flags, env=env
+        )
+        cluster.wait_ready()
+        yield cluster
+
+
+@contextmanager
+def router(model, *flags, env=None):
+    """`baton router` with no worker, which is enough to tokenize."""
+    with Cluster(model) as cluster:
+        cluster.process = cluster.start_router(*flags, env=env)
+        cluster.wait_live()
+        yield cluster
