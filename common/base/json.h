@@ -16,7 +16,8 @@
 
 enum { JSON_MAX_DEPTH = 128 };
 
-/* Strict RFC 8259, after an optional byte order mark. A failure names the line and column. */
+/* Strict RFC 8259, after an optional byte order mark. Half a surrogate pair is refused, as is a
+ * number beyond the range of a double. A failure names the line and column. */
 status json_parse(const char *text, size_t size, size_t max_values, cJSON **root);
 
 /* Parses FOLDER/NAME, which must hold an object, and may have Python's NaN and Infinity.
