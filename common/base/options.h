@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/status.h"
+#include "base/buffer.h"
 
 typedef enum {
     OPTION_SWITCH,  /* bool; its initial value is "true" or NULL. */
@@ -36,9 +36,14 @@ typedef struct {
 } option;
 
 typedef struct {
-    const char *title;
+    const char *title; /* NULL leaves the group out of --help. */
     const option *options;
     void *target; /* The struct that the offsets point into. */
+    /* Or NULL. With "prefill-" the flags are typed --prefill-FLAG; --help shows only the title. */
+    const char *prefix;
+    /* Or NULL. Receives each flag that was given, as one word without the prefix and with a NUL
+     * after it, for handing to another program that has the same table. */
+    buffer *given;
 } option_group;
 
 typedef struct {
@@ -52,5 +57,16 @@ typedef struct {
 /* Fills the targets from argv[1...]. Returns true to carry on. Otherwise it has printed --help,
  * --version or what is wrong, and the program should end with *exit_status. */
 bool options_parse(const option_command *command, int argc, char **argv, int *exit_status);
+
+/* For a fault that the caller finds in parsed flags: prints status_message() as options_parse
+ * would have, and returns EXIT_USAGE. */
+int options_refuse(const option_command *command);
+
+/* On standard output. */
+void options_print_help(const option_command *command);
+void options_print_version(void);
+
+/* How many letters must be added, dropped, changed or swapped to turn one word into the other. */
+unsigned options_distance(const char *typed, const char *known);
 
 #endif
