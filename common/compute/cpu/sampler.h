@@ -18,7 +18,9 @@ typedef struct {
 cpu_sampler *cpu_sampler_create(uint32_t vocab_size, const cpu_row_kernels *kernels);
 void cpu_sampler_destroy(cpu_sampler *sampler);
 
-/* Overwrites the logits. Allocates nothing. */
+/* Overwrites the logits. Allocates nothing. A logit of -inf is a token that cannot come, like one
+ * that is masked. The token is TOKEN_INVALID if a logit is NaN or +inf, if no token can come, or
+ * if the one to be scored cannot. */
 void cpu_sampler_run(cpu_sampler *sampler, const compute_sample *sample, float *logits,
                      token_result *result);
 
