@@ -15,7 +15,7 @@ typedef struct {
     uint32_t page_tokens, page_count;
     uint32_t max_sequences, max_context, vocab_size;
     uint32_t max_rows;   /* Tokens in one step. */
-    uint32_t stall_rows; /* Prompt tokens in a step that also serves a running stream. */
+    uint32_t stall_rows; /* Prompt tokens in a step that also serves a running stream; not 0. */
     bool prefix_caching;
 } engine_config;
 
@@ -68,8 +68,10 @@ engine *engine_create(const engine_config *config);
 void engine_destroy(engine *e);
 
 /* Copies the request, takes what it can from the prefix cache, and reserves pages for the rest of
- * its tokens: all or none. The sequence is parked: no step touches it until engine_resume.
- * STATUS_AGAIN: no room now. STATUS_INVALID: it can never fit, or makes no sense. */
+ * its tokens: all or none. The sequence is parked: no step touches it until engine_resume. A
+ * request that comes with output goes on from there, and its prompt is not scored again.
+ * STATUS_AGAIN: no room now, which an idle engine never says.
+ * STATUS_INVALID: it can never fit, or makes no sense. */
 status engine_admit(engine *e, const token_request *request, engine_purpose purpose, void *user,
                     engine_sequence **out);
 
@@ -82,7 +84,9 @@ void engine_resume(engine *e, engine_sequence *sequence, uint32_t computed_count
 void engine_release(engine *e, engine_sequence *sequence);
 
 /* Plans the next step, or returns NULL if nothing can run. Running streams come first, then
- * prompts in order of admission. May preempt, youngest first. Only one step is under way. */
+ * prompts in order of admission; streams that do not all fit take turns, with each other and with
+ * the prompts. May preempt, youngest first, but never a sequence that is parked or filling: a
+ * stream may sit out until those are resumed or released. Only one step is under way. */
 const engine_step *engine_plan(engine *e);
 
 /* True if every sequence of the step under way has been released, so that it may be abandoned. */

@@ -1,0 +1,70 @@
+/* The engine's own life, and what it reports. */
+#include <assert.h>
+
+#include "base/mem.h"
+#include "engine/state.h"
+
+engine *engine_create(const engine_config *config)
+{
+    assert(config->page_tokens > 0 && config->max_rows > 0 && config->stall_rows > 0);
+    engine *e = mem_alloc(1, sizeof *e);
+    e->config = *config;
+    e->pool = pool_create(config->page_count);
+    TAILQ_INIT(&e->by_age);
+    TAILQ_INIT(&e->by_turn);
+
+    e->step.batch.tokens = e->row_tokens = mem_alloc(config->max_rows, sizeof *e->row_tokens);
+    e->step.batch.samples = e->samples = mem_alloc(config->max_rows, sizeof *e->samples);
+    e->step.results = mem_alloc(config->max_rows, sizeof *e->step.results);
+    e->step.batch.sequences = e->extensions =
+        mem_alloc(config->max_sequences, sizeof *e->extensions);
+    e->members = mem_alloc(config->max_sequences, sizeof *e->members);
+    /* A call raises at most one event for each sample, and one for each sequence that goes. */
+    e->events = mem_alloc((size_t)config->max_rows + config->max_sequences, sizeof *e->events);
+    return e;
+}
+
+void engine_destroy(engine *e)
+{
+    if (!e)
+        return;
+    while (!TAILQ_EMPTY(&e->by_age))
+        engine_release(e, &TAILQ_FIRST(&e->by_age)->view);
+    if (e->step.batch.row_count)
+        engine_complete(e);
+    pool_destroy(e->pool);
+    free(e->row_tokens);
+    free(e->samples);
+    free(e->step.results);
+    free(e->extensions);
+    free(e->members);
+    free(e->events);
+    free(e);
+}
+
+void engine_raise(engine *e, const sequence *s, engine_event event)
+{
+    assert(e->event_count < e->config.max_rows + e->config.max_sequences);
+    event.user = s->view.user;
+    e->events[e->event_count++] = event;
+}
+
+bool engine_next_event(engine *e, engine_event *event)
+{
+    if (e->event_count == 0)
+        return false;
+    *event = e->events[e->taken_event_count++];
+    if (e->taken_event_count == e->event_count)
+        e->taken_event_count = e->event_count = 0;
+    return true;
+}
+
+engine_usage engine_get_usage(const engine *e)
+{
+    return (engine_usage){
+        .sequence_count = e->sequence_count,
+        .free_pages = pool_free_count(e->pool),
+        .cached_pages = pool_cached_count(e->pool),
+        .held_pages = e->config.page_count - engine_available_pages(e),
+    };
+}

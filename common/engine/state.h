@@ -1,0 +1,66 @@
+/* state.h: what the engine's own files share. */
+#ifndef ENGINE_STATE_H
+#define ENGINE_STATE_H
+
+#include <sys/queue.h>
+
+#include "engine/engine.h"
+#include "engine/pool.h"
+
+typedef struct sequence {
+    engine_sequence view; /* First, so that the caller's pointer is also ours. */
+    engine_purpose purpose;
+    bool is_parked;
+    bool is_scoring;
+    bool is_released;          /* It lingers only because the step under way uses its pages. */
+    uint32_t page_count;       /* That it holds. */
+    uint32_t final_page_count; /* That it holds at its longest. */
+    uint32_t named_count;      /* Its first pages, which it has found or published... */
+    pool_name last_name;       /* ...and the name of the last of them. */
+    TAILQ_ENTRY(sequence) by_age, by_turn;
+    uint32_t pages[];
+} sequence;
+
+typedef TAILQ_HEAD(sequence_list, sequence) sequence_list;
+
+/* One sequence's part in the step under way. */
+typedef struct {
+    sequence *sequence;
+    uint32_t first_sample, sample_count;
+} step_member;
+
+struct engine {
+    engine_config config;
+    pool *pool;
+
+    /* The sequences that have not ended, in two orders. */
+    uint32_t sequence_count;
+    sequence_list by_age;  /* Oldest first. */
+    sequence_list by_turn; /* Longest without a row first. */
+    bool prompts_go_first; /* Streams took the whole of the last step, and a prompt was waiting. */
+
+    /* The step is under way while its batch has rows. */
+    engine_step step;
+    uint32_t *row_tokens;
+    compute_sequence *extensions;
+    compute_sample *samples;
+    step_member *members;
+
+    engine_event *events;
+    uint32_t event_count, taken_event_count;
+};
+
+static inline uint32_t engine_available_pages(const engine *e)
+{
+    return pool_free_count(e->pool) + pool_cached_count(e->pool);
+}
+
+/* Enters the sequence's full and computed pages in the prefix cache. */
+void engine_publish(engine *e, sequence *s);
+
+/* Frees a sequence that has been released, and its pages. */
+void engine_reclaim(engine *e, sequence *s);
+
+void engine_raise(engine *e, const sequence *s, engine_event event);
+
+#endif
