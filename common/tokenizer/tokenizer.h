@@ -17,6 +17,8 @@ typedef struct {
     size_t count, capacity;
 } token_list;
 
+void token_list_append(token_list *list, uint32_t id);
+
 /* Reads tokenizer.json, and the settings and added tokens of the files beside it. */
 status tokenizer_load(const char *folder, tokenizer **out);
 void tokenizer_destroy(tokenizer *t);
@@ -28,7 +30,8 @@ uint32_t tokenizer_size(const tokenizer *t);
 uint32_t tokenizer_role(const tokenizer *t, const char *role);
 
 /* Appends the ids of UTF-8 text, which may hold NUL; with add_special, also the BOS or whatever
- * else the checkpoint puts round a text. STATUS_INVALID: the text is at fault. */
+ * else the checkpoint puts round a text. STATUS_INVALID: the text is at fault, and the list has
+ * not grown. */
 status tokenizer_encode(const tokenizer *t, const char *text, size_t size, bool add_special,
                         token_list *out);
 
