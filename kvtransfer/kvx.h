@@ -16,7 +16,7 @@
 #include "base/address.h"
 #include "wire/message.h"
 
-enum { KVX_FRAME_BYTES = 1 << 20, KVX_DIGEST_BYTES = 16 };
+enum { KVX_FRAME_BYTES = 1 << 20, KVX_RING_SLOTS = 8, KVX_DIGEST_BYTES = 16 };
 
 typedef struct kvx_sender kvx_sender;
 typedef struct kvx_receiver kvx_receiver;
@@ -65,7 +65,7 @@ void kvx_sender_destroy(kvx_sender *sender); /* Not from its own handlers. */
 /* The next slot to fill, of KVX_FRAME_BYTES; NULL if the ring is full or the pair is not ready. */
 void *kvx_sender_slot(kvx_sender *sender);
 
-/* Sends the slot that kvx_sender_slot has just returned. */
+/* Sends the slot that kvx_sender_slot has returned, in the same turn of the loop. */
 void kvx_sender_post(kvx_sender *sender, const kvx_label *label);
 
 /* Follows the frames posted so far. Dropped if the pair is not ready. */
@@ -83,6 +83,6 @@ typedef struct {
 /* Accepts any number of senders. With port 0, *at is changed to the address that was bound. */
 status kvx_receiver_create(struct event_base *loop, const kvx_config *config, address *at,
                            const kvx_receiver_handlers *handlers, void *user, kvx_receiver **out);
-void kvx_receiver_destroy(kvx_receiver *receiver);
+void kvx_receiver_destroy(kvx_receiver *receiver); /* Not from its own handlers. */
 
 #endif
