@@ -1,0 +1,35 @@
+/* architecture.h: what differs from one kind of model to another. The embeddings, the loop over the
+ * layers and the output head are common to all, in model.c. */
+#ifndef MODEL_ARCHITECTURE_H
+#define MODEL_ARCHITECTURE_H
+
+#include "model/config.h"
+#include "model/plan.h"
+
+/* A stack of layers. Each adds its result to `hidden`, which has a row for each row of the step. */
+typedef struct {
+    /* The state is one block, released with free(). The config outlives it. */
+    void *(*create)(const model_config *config);
+
+    status (*plan)(void *state, model_plan *plan);
+    status (*allocate)(void *state, compute *device, uint32_t max_rows);
+
+    /* A layer comes in two halves, so that its KV can be on its way while the rest is computed. */
+    void (*store_kv)(const void *state, compute *device, uint32_t layer, const float *hidden);
+    void (*finish_layer)(const void *state, compute *device, uint32_t layer, float *hidden);
+} model_decoder;
+
+extern const model_decoder model_dense_decoder;
+
+struct model_architecture {
+    const char *name;       /* As in config.json's "architectures". */
+    const char *model_type; /* The same, under its other name. */
+    /* Reads the keys that are the family's own, and sets its defaults for the common ones. */
+    status (*configure)(const cJSON *json, model_config *config);
+    const model_decoder *decoder;
+};
+
+/* By "architectures" or "model_type". Where the config has both, they must agree. */
+status model_architecture_find(const cJSON *json, const model_architecture **out);
+
+#endif

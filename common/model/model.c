@@ -1,0 +1,171 @@
+#include "model/model.h"
+
+#include "base/mem.h"
+#include "model/architecture.h"
+
+/* Logits are made for this many samples at a time: 39 MB with Qwen's vocabulary, where a scored
+ * chunk of 2,048 tokens would need 1.2 GB. Each block reads the whole output head once. */
+enum { LOGIT_ROWS = 64 };
+
+struct model {
+    char *folder;
+    bool dummy, share;
+    model_config config;
+    model_info info;
+    model_digest weights;
+
+    compute *device;
+    const model_decoder *decoder;
+    void *layers; /* The decoder's state. */
+    const compute_weight *embeddings, *final_norm, *head;
+    float *hidden, *logits;
+};
+
+static status read_config(const char *folder, model_config *config)
+{
+    cJSON *json;
+    TRY(json_load(folder, "config.json", &json));
+    status result = model_config_read(json, config);
+    cJSON_Delete(json);
+    if (result != STATUS_OK)
+        return FAIL(result, "%s/config.json: %s", folder, status_message());
+    return STATUS_OK;
+}
+
+status model_open(const model_options *options, model **out)
+{
+    if (options->world_size > 1)
+        return FAIL(STATUS_UNSUPPORTED, "a model cannot be divided among %u ranks; use one",
+                    options->world_size);
+    model_config c;
+    TRY(read_config(options->folder, &c));
+
+    model *m = mem_alloc(1, sizeof *m);
+    m->folder = mem_printf("%s", options->folder);
+    m->dummy = options->dummy;
+    m->share = options->share;
+    m->config = c;
+    m->info = (model_info){
+        .architecture = c.architecture->name,
+        .vocab_size = c.vocab_size,
+        .max_context = c.max_context,
+        .query_head_count = c.query_head_count,
+        .kv = {c.layer_count, c.kv_head_count, c.head_size, c.head_size, COMPUTE_BF16},
+    };
+    m->decoder = c.architecture->decoder;
+    m->layers = m->decoder->create(&m->config);
+    *out = m;
+    return STATUS_OK;
+}
+
+void model_destroy(model *m)
+{
+    if (!m)
+        return;
+    free(m->layers);
+    free(m->folder);
+    free(m);
+}
+
+const model_info *model_get_info(const model *m)
+{
+    return &m->info;
+}
+
+void model_describe(const model *m, buffer *identity)
+{
+    buffer_printf(identity, "weights=%s\n", m->dummy ? "dummy" : m->weights.hex);
+    model_config_describe(&m->config, identity);
+    buffer_puts(identity, "kv_type=bf16\n");
+}
+
+/* The description holds all that decides which bytes are loaded, and in what order. */
+static model_digest sharing_key(const model *m)
+{
+    buffer identity = {0};
+    model_describe(m, &identity);
+    model_digest key = model_digest_bytes(identity.data, identity.size);
+    buffer_free(&identity);
+    return key;
+}
+
+static status load_weights(model *m, model_plan *plan)
+{
+    const model_config *c = &m->config;
+    if (!m->dummy)
+        TRY(model_checkpoint_open(m->folder, &plan->checkpoint));
+    TRY(m->decoder->plan(m->layers, plan));
+    TRY(model_plan_norm(plan, "model.norm", c->hidden_size, &m->final_norm));
+    TRY(model_plan_vocabulary(plan, c->vocab_size, c->hidden_size, c->tied_head, &m->embeddings,
+                              &m->head));
+    if (!m->dummy) {
+        TRY(model_checkpoint_check_used(plan->checkpoint));
+        m->weights = model_checkpoint_digest(plan->checkpoint);
+    }
+
+    model_digest key = sharing_key(m);
+    TRY(m->device->ops->load(m->device, plan->sources, plan->count, m->share ? key.hex : NULL));
+    if (!m->head)
+        m->head = m->embeddings;
+    m->info.weight_bytes = plan->size_bytes;
+    return STATUS_OK;
+}
+
+status model_load(model *m, compute *device, uint32_t max_rows)
+{
+    m->device = device;
+    model_plan plan = {0};
+    status result = load_weights(m, &plan);
+    model_checkpoint_close(plan.checkpoint);
+    free(plan.sources);
+    TRY(result);
+
+    TRY(device->ops->allocate(device, (size_t)max_rows * m->config.hidden_size, &m->hidden));
+    TRY(device->ops->allocate(device, (size_t)LOGIT_ROWS * m->config.vocab_size, &m->logits));
+    return m->decoder->allocate(m->layers, device, max_rows);
+}
+
+/* Returns whether `hidden` is ready for the output head. */
+static bool run_layers(model *m, const compute_batch *batch, const model_observer *observer)
+{
+    compute *device = m->device;
+    device->ops->embed(device, m->embeddings, m->hidden);
+    for (uint32_t layer = 0; layer < m->config.layer_count; layer++) {
+        if (observer && observer->abandoned && observer->abandoned(observer->user))
+            return false;
+        m->decoder->store_kv(m->layers, device, layer, m->hidden);
+        if (observer && observer->layer_stored)
+            device->ops->notify(device, observer->layer_stored, observer->user);
+        if (layer + 1 == m->config.layer_count && batch->sample_count == 0)
+            return false;
+        m->decoder->finish_layer(m->layers, device, layer, m->hidden);
+    }
+    return true;
+}
+
+static void run_head(model *m, uint32_t sample_count, token_result *results)
+{
+    compute *device = m->device;
+    for (uint32_t first = 0; first < sample_count; first += LOGIT_ROWS) {
+        const compute_linear op = {
+            .in = m->hidden,
+            .out = m->logits,
+            .weight = m->head,
+            .norm = m->final_norm,
+            .epsilon = (float)m->config.norm_epsilon,
+            .first_sample = first,
+            .sample_count = MIN(LOGIT_ROWS, sample_count - first),
+        };
+        device->ops->linear(device, &op);
+        device->ops->sample(device, m->logits, first, op.sample_count, results + first);
+    }
+}
+
+status model_step(model *m, const compute_batch *batch, const model_observer *observer,
+                  token_result *results)
+{
+    m->device->ops->begin(m->device, batch);
+    if (run_layers(m, batch, observer))
+        run_head(m, batch->sample_count, results);
+    return m->device->ops->finish(m->device);
+}
