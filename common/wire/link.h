@@ -31,7 +31,8 @@ status wire_listen(struct event_base *loop, address *at, const wire_handlers *ha
 status wire_dial(struct event_base *loop, const address *router, const wire_handlers *handlers,
                  void *user, wire_endpoint **out);
 
-/* Reports each open link as lost, in this call. Not for use inside a handler. */
+/* Gives what has been sent a moment to leave, and reports each open link as lost, in this call.
+ * Not for use inside a handler. */
 void wire_close(wire_endpoint *endpoint);
 
 /* Never blocks or fails; traffic is bounded by the requests that are admitted. */

@@ -9,6 +9,8 @@
 /* Of control links and KV links alike. */
 enum { WIRE_VERSION = 1 };
 
+enum { WIRE_MAX_TEXT_BYTES = 16384 };
+
 typedef enum { WIRE_ROLE_PREFILL, WIRE_ROLE_DECODE, WIRE_ROLE_COUNT } wire_role;
 
 /* Why a hand-off failed. */
@@ -131,11 +133,13 @@ typedef struct {
     };
 } wire_message;
 
-/* Appends one message. */
+/* Appends one message. A NULL string travels as an empty one. */
 void wire_encode(const wire_message *message, buffer *out);
 
 /* Reads the message at *offset and moves past it. Its arrays and strings go into the arena. Enums
- * and counts are checked against their ranges, and nothing is allocated on a peer's say-so. */
+ * and counts are checked against their ranges, and nothing is allocated on a peer's say-so. A
+ * request has a prompt of 1 to token_count tokens and, if it has output, room for more. What needs
+ * a model to judge is left to the caller: token ids, max_tokens and the sampling floats. */
 status wire_decode(const char *bytes, size_t size, size_t *offset, arena *memory,
                    wire_message *message);
 

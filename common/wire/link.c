@@ -1,0 +1,383 @@
+/* One link is one TCP connection. ZeroMQ would hide a reconnection, so a worker gives up its
+ * socket with each link, and the epoch and sequence numbers catch what slips through meanwhile. */
+#include "wire/link.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "wire/frame.h"
+#include "wire/socket.h"
+
+enum {
+    BATCH_BYTES = 1 << 20,  /* A frame this large leaves without waiting for the turn's end. */
+    FRAMES_PER_TURN = 1024, /* Then the loop's other work gets its turn. */
+    REDIAL_MS = 50,
+    RETRY_MS = 1000, /* After this host could not even make a socket. */
+    FIRST_PROBE_MS = 1,
+    LAST_PROBE_MS = 1000,
+    LINGER_MS = 250, /* For the last messages of a process that is leaving. */
+};
+
+struct wire_link {
+    LIST_ENTRY(wire_link) entry;
+    wire_endpoint *endpoint;
+    void *peer;
+    uint32_t epoch, sent_count, received_count;
+    bool broken;  /* The connection is gone, but what came before that is still to be read. */
+    buffer batch; /* The next frame, from its header on, or nothing. */
+    wire_route route;
+};
+
+struct wire_endpoint {
+    wire_handlers handlers;
+    void *user;
+    wire_socket_config config;
+    wire_socket *socket; /* NULL while a dialler waits to dial again. */
+    LIST_HEAD(, wire_link) links;
+    struct event *turn;  /* Runs `serve`. */
+    struct event *timer; /* A listener's probes; a dialler's next try. */
+    bool listens;
+    bool will_flush; /* `serve` is running, or is about to. */
+
+    unsigned probe_ms; /* Of a listener. */
+
+    address router; /* This and the rest are a dialler's. */
+    uint32_t epoch;
+    bool identified; /* We know, or have logged, what listens at that address. */
+};
+
+static void start_timer(struct event *timer, unsigned delay_ms)
+{
+    struct timeval delay = clock_timeval(delay_ms * NS_PER_MS);
+    evtimer_add(timer, &delay);
+}
+
+/* Sending. */
+
+static wire_frame make_header(wire_frame_type type, uint32_t epoch, uint32_t sequence)
+{
+    return (wire_frame){WIRE_FRAME_MAGIC, WIRE_VERSION, type, epoch, sequence};
+}
+
+static void send_header(wire_endpoint *e, const wire_route *to, wire_frame_type type,
+                        uint32_t epoch)
+{
+    wire_frame header = make_header(type, epoch, 0);
+    wire_socket_send(e->socket, to, &header, sizeof header);
+}
+
+/* Makes sure that the link sends a frame in this turn of the loop. */
+static void start_batch(wire_link *link)
+{
+    if (link->batch.size == 0) {
+        wire_frame header = make_header(WIRE_FRAME_MESSAGES, link->epoch, link->sent_count++);
+        buffer_append(&link->batch, &header, sizeof header);
+    }
+    if (!link->endpoint->will_flush)
+        event_active(link->endpoint->turn, 0, 0);
+    link->endpoint->will_flush = true;
+}
+
+static void send_batch(wire_link *link)
+{
+    link->broken = link->broken || !wire_socket_send(link->endpoint->socket, &link->route,
+                                                     link->batch.data, link->batch.size);
+    buffer_truncate(&link->batch, 0);
+}
+
+/* True if there was anything to send. */
+static bool flush(wire_endpoint *e)
+{
+    bool sent = false;
+    for (wire_link *link = LIST_FIRST(&e->links); link; link = LIST_NEXT(link, entry)) {
+        if (link->batch.size > 0) {
+            send_batch(link);
+            sent = true;
+        }
+    }
+    return sent;
+}
+
+void wire_send(wire_link *link, const wire_message *message)
+{
+    if (link->batch.size >= BATCH_BYTES)
+        send_batch(link);
+    start_batch(link);
+    wire_encode(message, &link->batch);
+}
+
+/* The life of a link. */
+
+static void open_link(wire_endpoint *e, const wire_route *route, uint32_t epoch)
+{
+    wire_link *link = mem_alloc(1, sizeof *link);
+    *link = (wire_link){.endpoint = e, .epoch = epoch, .route = *route};
+    LIST_INSERT_HEAD(&e->links, link, entry);
+    link->peer = e->handlers.opened(e->user, link);
+}
+
+static void lose_link(wire_link *link)
+{
+    LIST_REMOVE(link, entry);
+    link->broken = true;
+    link->endpoint->handlers.lost(link->peer);
+    buffer_free(&link->batch);
+    free(link);
+}
+
+static void hang_up(wire_endpoint *e)
+{
+    wire_socket_close(e->socket, 0);
+    e->socket = NULL;
+    start_timer(e->timer, REDIAL_MS);
+}
+
+/* Ends a link in a way that the other end notices. */
+static void drop_link(wire_link *link)
+{
+    if (link->endpoint->listens)
+        send_header(link->endpoint, &link->route, WIRE_FRAME_FAREWELL, link->epoch);
+    else
+        hang_up(link->endpoint);
+    lose_link(link);
+}
+
+/* True if there were any. */
+static bool drop_broken_links(wire_endpoint *e)
+{
+    bool dropped = false;
+    for (wire_link *link = LIST_FIRST(&e->links), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
+        if (link->broken) {
+            drop_link(link);
+            dropped = true;
+        }
+    }
+    return dropped;
+}
+
+/* Receiving. */
+
+static wire_link *find_link(wire_endpoint *e, const wire_route *route)
+{
+    wire_link *link = LIST_FIRST(&e->links);
+    while (link && (link->route.size != route->size ||
+                    memcmp(link->route.bytes, route->bytes, route->size) != 0))
+        link = LIST_NEXT(link, entry);
+    return link;
+}
+
+/* After a mismatch the connection stays, unused: each side logs it once, and the worker dials
+ * again as soon as the router is replaced. */
+static void take_greeting(wire_endpoint *e, const wire_route *from, const wire_frame *header)
+{
+    if (header->type != (e->listens ? WIRE_FRAME_GREETING : WIRE_FRAME_WELCOME))
+        return;
+    if (e->listens)
+        send_header(e, from, WIRE_FRAME_WELCOME, header->epoch);
+    else
+        e->identified = true;
+    if (header->version != WIRE_VERSION) {
+        log_error("%s%s speaks protocol version %u, and this %s version %d: run one release of "
+                  "baton on both",
+                  e->listens ? "a worker" : "the router at ", e->router.text, header->version,
+                  e->listens ? "router" : "worker", WIRE_VERSION);
+    } else if (e->listens || header->epoch == e->epoch) {
+        open_link(e, from, header->epoch);
+    }
+}
+
+static status deliver(wire_link *link, const wire_frame *header, const char *frame, size_t size)
+{
+    if (header->magic != WIRE_FRAME_MAGIC || header->epoch != link->epoch)
+        return FAIL(STATUS_INVALID, "a frame does not belong to it");
+    if (header->type != WIRE_FRAME_MESSAGES)
+        return FAIL(STATUS_INVALID, "the other end has given it up");
+    if (header->sequence != link->received_count)
+        return FAIL(STATUS_INVALID, "frame %u came in place of frame %u", header->sequence,
+                    link->received_count);
+    link->received_count++;
+
+    status result = STATUS_OK;
+    for (size_t offset = sizeof *header; offset < size && result == STATUS_OK;) {
+        arena memory = {0};
+        wire_message message;
+        result = wire_decode(frame, size, &offset, &memory, &message);
+        if (result == STATUS_OK)
+            link->endpoint->handlers.received(link->peer, &message);
+        arena_free(&memory);
+    }
+    return result;
+}
+
+static void take_frame(wire_endpoint *e, const wire_route *from, const char *frame, size_t size)
+{
+    wire_frame header = {0};
+    if (size >= sizeof header)
+        memcpy(&header, frame, sizeof header);
+    wire_link *link = find_link(e, from);
+    if (!link) {
+        if (header.magic == WIRE_FRAME_MAGIC)
+            take_greeting(e, from, &header);
+    } else if (deliver(link, &header, frame, size) != STATUS_OK) {
+        log_warning("dropping a control link: %s", status_message());
+        drop_link(link);
+    }
+}
+
+/* Sends and receives until neither is left to do. Receiving comes last, as it re-arms the socket
+ * after a send. */
+static void serve(void *user)
+{
+    wire_endpoint *e = user;
+    e->will_flush = true;
+    flush(e);
+
+    unsigned budget = FRAMES_PER_TURN;
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    for (bool again = true; again && budget > 0;) {
+        wire_route from;
+        for (; budget > 0 && e->socket && wire_socket_receive(e->socket, &from, &frame); budget--)
+            take_frame(e, &from, zmq_msg_data(&frame), zmq_msg_size(&frame));
+        again = drop_broken_links(e);
+        again |= flush(e);
+    }
+    zmq_msg_close(&frame);
+    e->will_flush = false;
+    if (budget == 0)
+        start_timer(e->turn, 0);
+}
+
+static void on_turn(evutil_socket_t fd, short what, void *user)
+{
+    (void)fd, (void)what;
+    serve(user);
+}
+
+/* Listening. Only a failed send says whose connection has ended, and only once ZeroMQ has tidied
+ * up. So every link is probed soon after a disconnection, and then less and less often. */
+
+static void on_probe(evutil_socket_t fd, short what, void *user)
+{
+    (void)fd, (void)what;
+    wire_endpoint *e = user;
+    for (wire_link *link = LIST_FIRST(&e->links); link; link = LIST_NEXT(link, entry))
+        start_batch(link);
+    e->probe_ms = MIN(2 * e->probe_ms, LAST_PROBE_MS);
+    start_timer(e->timer, e->probe_ms);
+}
+
+static void on_worker_disconnected(void *user)
+{
+    wire_endpoint *e = user;
+    if (e->probe_ms != FIRST_PROBE_MS)
+        start_timer(e->timer, FIRST_PROBE_MS);
+    e->probe_ms = FIRST_PROBE_MS;
+}
+
+/* Dialling. */
+
+static status dial(wire_endpoint *e)
+{
+    TRY(wire_socket_dial(&e->config, &e->router, &e->socket));
+    e->epoch = randombytes_random();
+    send_header(e, NULL, WIRE_FRAME_GREETING, e->epoch);
+    return STATUS_OK;
+}
+
+static void on_redial(evutil_socket_t fd, short what, void *user)
+{
+    (void)fd, (void)what;
+    wire_endpoint *e = user;
+    if (dial(e) == STATUS_OK)
+        return;
+    log_warning("%s; still trying", status_message());
+    start_timer(e->timer, RETRY_MS);
+}
+
+static void on_router_disconnected(void *user)
+{
+    wire_endpoint *e = user;
+    serve(e); /* The router's last words. */
+    if (!LIST_EMPTY(&e->links)) {
+        drop_link(LIST_FIRST(&e->links));
+    } else if (e->socket) {
+        if (!e->identified)
+            log_warning("%s does not answer as a router does; still trying. Is it the router's "
+                        "address for workers, rather than its HTTP port?",
+                        e->router.text);
+        e->identified = true;
+        hang_up(e);
+    }
+}
+
+/* Endpoints. */
+
+static status create(struct event_base *loop, bool listens, const wire_handlers *handlers,
+                     void *user, wire_endpoint **out)
+{
+    void *context = zmq_ctx_new();
+    if (!context)
+        return FAIL(STATUS_SYSTEM, "cannot start ZeroMQ: %s", zmq_strerror(errno));
+    wire_endpoint *e = mem_alloc(1, sizeof *e);
+    *e = (wire_endpoint){
+        .handlers = *handlers,
+        .user = user,
+        .config = {context, loop, serve, listens ? on_worker_disconnected : on_router_disconnected,
+                   e},
+        .turn = evtimer_new(loop, on_turn, e),
+        .timer = evtimer_new(loop, listens ? on_probe : on_redial, e),
+        .listens = listens,
+    };
+    *out = e;
+    return STATUS_OK;
+}
+
+static status keep_if_started(wire_endpoint *e, status started, wire_endpoint **out)
+{
+    if (started == STATUS_OK)
+        *out = e;
+    else
+        wire_close(e);
+    return started;
+}
+
+status wire_listen(struct event_base *loop, address *at, const wire_handlers *handlers, void *user,
+                   wire_endpoint **out)
+{
+    wire_endpoint *e;
+    TRY(create(loop, true, handlers, user, &e));
+    return keep_if_started(e, wire_socket_listen(&e->config, at, &e->socket), out);
+}
+
+status wire_dial(struct event_base *loop, const address *router, const wire_handlers *handlers,
+                 void *user, wire_endpoint **out)
+{
+    wire_endpoint *e;
+    TRY(create(loop, false, handlers, user, &e));
+    e->router = *router;
+    return keep_if_started(e, dial(e), out);
+}
+
+void wire_close(wire_endpoint *endpoint)
+{
+    int linger_ms = LIST_EMPTY(&endpoint->links) ? 0 : LINGER_MS;
+    flush(endpoint);
+    for (wire_link *link = LIST_FIRST(&endpoint->links), *next; link; link = next) {
+        next = LIST_NEXT(link, entry);
+        lose_link(link);
+    }
+    if (endpoint->socket)
+        wire_socket_close(endpoint->socket, linger_ms);
+    while (zmq_ctx_term(endpoint->config.context) != 0 && errno == EINTR)
+        continue;
+    event_free(endpoint->turn);
+    event_free(endpoint->timer);
+    free(endpoint);
+}

@@ -1,0 +1,48 @@
+/* socket.h: a ZeroMQ ROUTER that listens or a DEALER that dials, on a libevent loop, set up so that
+ * it never blocks, never drops a frame for want of room, and tells when a connection ends. */
+#ifndef WIRE_SOCKET_H
+#define WIRE_SOCKET_H
+
+#include <event2/event.h>
+#include <stdint.h>
+#include <zmq.h>
+
+#include "base/address.h"
+
+typedef struct wire_socket wire_socket;
+
+/* Names one connection of a listener. A dialler's is empty. */
+typedef struct {
+    uint8_t size;
+    uint8_t bytes[UINT8_MAX];
+} wire_route;
+
+typedef struct {
+    void *context; /* ZeroMQ's. */
+    struct event_base *loop;
+    /* Frames may have come. This is an edge, and a send can swallow it: after either, receive
+     * until nothing is left. */
+    void (*readable)(void *user);
+    /* Some connection has ended, or has been silent for too long. A listener learns which by
+     * sending, though sends may still succeed for a moment. */
+    void (*disconnected)(void *user);
+    void *user;
+} wire_socket_config;
+
+/* With port 0, *at is changed to the address that was bound. */
+status wire_socket_listen(const wire_socket_config *config, address *at, wire_socket **out);
+
+/* Keeps trying until it connects; frames wait until then. After `disconnected`, close it: it
+ * would either give old frames to a new connection, or never dial again. */
+status wire_socket_dial(const wire_socket_config *config, const address *to, wire_socket **out);
+
+/* Unsent frames get so long to leave. May be called from either callback. */
+void wire_socket_close(wire_socket *s, int linger_ms);
+
+/* False if the connection is known to be gone. */
+bool wire_socket_send(wire_socket *s, const wire_route *to, const void *bytes, size_t size);
+
+/* Replaces the contents of an initialised frame. False if nothing is waiting. */
+bool wire_socket_receive(wire_socket *s, wire_route *from, zmq_msg_t *frame);
+
+#endif
