@@ -1,0 +1,260 @@
+#include "router/http/call.h"
+
+#include <event2/buffer.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "router/openai/response.h"
+
+enum {
+    MAX_BACKLOG_BYTES = 256 << 20,
+    CALL_CHARGE_BYTES = 32 << 10, /* Beside its body, which bounds the number of small calls too. */
+    MAX_UNSENT_BYTES = 16 << 10,  /* Past this a stream's tokens wait unwritten. */
+    MAX_ID_BYTES = 256,           /* Every event repeats it. */
+};
+
+typedef struct {
+    http_backend *backend;
+    http_call_kind kind;
+    http_exchange exchange;
+    uint64_t arrived_ns;
+    cluster_request *running;
+    bool on_pool;
+    http_job job;
+    size_t charge_bytes;
+
+    /* The pool's, while the call is on it. */
+    struct evbuffer *body;
+    char *id;
+    cluster_limits limits;
+    openai_request *request;
+    openai_response *response;
+    openai_error error;
+    buffer out;
+} call;
+
+static void drop_body(call *c)
+{
+    if (c->body)
+        evbuffer_free(c->body);
+    c->body = NULL;
+    c->backend->backlog_bytes -= c->charge_bytes;
+    c->charge_bytes = 0;
+}
+
+static void destroy(call *c)
+{
+    drop_body(c);
+    if (c->response)
+        openai_response_destroy(c->response);
+    if (c->request)
+        openai_request_destroy(c->request);
+    buffer_free(&c->out);
+    free(c->id);
+    free(c);
+}
+
+static void refuse(call *c, const openai_error *error)
+{
+    http_refuse(http_exchange_release(&c->exchange), error);
+    destroy(c);
+}
+
+static void respond(call *c)
+{
+    http_respond(http_exchange_release(&c->exchange), HTTP_OK, HTTP_JSON, &c->out);
+    destroy(c);
+}
+
+static void on_left(void *user)
+{
+    call *c = user;
+    if (c->running)
+        cluster_cancel(c->backend->workers, c->running, clock_now_ns());
+    if (!c->on_pool || http_pool_withdraw(c->backend->pool, &c->job))
+        destroy(c);
+}
+
+static void go_to_pool(call *c, void (*run)(void *), void (*done)(void *))
+{
+    c->on_pool = true;
+    c->job = (http_job){.run = run, .done = done, .user = c};
+    http_pool_submit(c->backend->pool, &c->job);
+}
+
+/* False if the client left meanwhile; the call is then gone. */
+static bool come_back(call *c)
+{
+    c->on_pool = false;
+    drop_body(c);
+    if (c->exchange.request)
+        return true;
+    destroy(c);
+    return false;
+}
+
+static void write_whole(void *user)
+{
+    call *c = user;
+    openai_response_write(c->response, &c->out);
+}
+
+static void on_written(void *user)
+{
+    if (come_back(user))
+        respond(user);
+}
+
+static void answer_whole(call *c)
+{
+    const openai_error *error = openai_response_error(c->response);
+    if (error) {
+        refuse(c, error);
+    } else if (c->request->tokens.sampling.top_count != TOKEN_NO_LOGPROBS) {
+        go_to_pool(c, write_whole, on_written); /* These can run to many megabytes. */
+    } else {
+        write_whole(c);
+        respond(c);
+    }
+}
+
+static void feed_stream(void *user)
+{
+    call *c = user;
+    if (http_stream_unsent_bytes(&c->exchange) > MAX_UNSENT_BYTES)
+        return;
+    buffer_truncate(&c->out, 0);
+    bool ended = openai_response_write_events(c->response, MAX_UNSENT_BYTES, &c->out);
+    if (c->out.size)
+        http_stream_write(&c->exchange, &c->out);
+    if (ended) {
+        http_stream_end(&c->exchange);
+        destroy(c);
+    }
+}
+
+static bool on_output(void *user, const cluster_output *output)
+{
+    call *c = user;
+    bool more = openai_response_take(c->response, output);
+    if (!more)
+        c->running = NULL;
+    if (c->request->stream)
+        feed_stream(c);
+    else if (!more)
+        answer_whole(c);
+    return more;
+}
+
+static void refuse_overload(openai_error *error)
+{
+    openai_refuse(error, 429, NULL, "The server's queue is full. Try again shortly.");
+}
+
+static void submit(call *c)
+{
+    cluster *workers = c->backend->workers;
+    /* Workers may have come or gone while the call was on the pool. */
+    cluster_limits limits = cluster_get_limits(workers);
+    if (memcmp(&limits, &c->limits, sizeof limits) != 0)
+        openai_request_fit(c->request, limits, &c->error);
+    if (c->error.code)
+        return;
+    status result = cluster_submit(workers, &c->request->tokens, c->arrived_ns, on_output, c,
+                                   clock_now_ns(), &c->running);
+    if (result == STATUS_AGAIN)
+        refuse_overload(&c->error);
+    else if (result != STATUS_OK)
+        openai_refuse_not_ready(&c->error);
+}
+
+static void prepare(void *user)
+{
+    call *c = user;
+    const openai_model *model = c->backend->model;
+    size_t size = evbuffer_get_length(c->body);
+    const char *text = size ? (const char *)evbuffer_pullup(c->body, -1) : "";
+    cJSON *body = openai_model_parse_body(model, text, size, &c->error);
+    if (!body)
+        return;
+    if (c->kind == HTTP_CALL_TOKENIZE)
+        openai_tokenize(model, body, c->limits, &c->out, &c->error);
+    else if (c->kind == HTTP_CALL_DETOKENIZE)
+        openai_detokenize(model, body, c->limits, &c->out, &c->error);
+    else
+        c->request =
+            openai_request_create(model, body, c->kind == HTTP_CALL_CHAT, c->limits, &c->error);
+    if (c->request)
+        c->response = openai_response_create(c->request, c->id);
+    cJSON_Delete(body);
+}
+
+static void on_prepared(void *user)
+{
+    call *c = user;
+    if (!come_back(c))
+        return;
+    if (c->request)
+        submit(c);
+    if (c->error.code)
+        refuse(c, &c->error);
+    else if (!c->request)
+        respond(c);
+    else if (c->request->stream)
+        http_stream_start(&c->exchange);
+}
+
+/* A browser sends a form to any site without asking it first, so only JSON may pass. */
+static bool is_json(const char *type)
+{
+    size_t length = strcspn(type, "; \t");
+    return length == strlen(HTTP_JSON) && strncasecmp(type, HTTP_JSON, length) == 0;
+}
+
+static void check_at_door(const http_backend *backend, const char *type, const char *id,
+                          size_t body_bytes, openai_error *error)
+{
+    if (type && !is_json(type))
+        openai_refuse(error, 400, NULL,
+                      "The Content-Type is '%.100s'. Send 'Content-Type: " HTTP_JSON "'.", type);
+    if (id && strlen(id) > MAX_ID_BYTES)
+        openai_refuse(error, 400, NULL, "X-Request-Id is over %d bytes long.", MAX_ID_BYTES);
+    if (body_bytes > HTTP_MAX_BODY_BYTES)
+        openai_refuse(error, 413, NULL, "The body has %zu bytes, and the limit is %d MiB.",
+                      body_bytes, HTTP_MAX_BODY_BYTES >> 20);
+    if (backend->backlog_bytes + body_bytes > MAX_BACKLOG_BYTES)
+        refuse_overload(error);
+}
+
+void http_call_start(http_backend *backend, struct evhttp_request *request, http_call_kind kind)
+{
+    struct evbuffer *body = evhttp_request_get_input_buffer(request);
+    const char *id = http_header(request, "X-Request-Id");
+    openai_error error = {0};
+    check_at_door(backend, http_header(request, "Content-Type"), id, evbuffer_get_length(body),
+                  &error);
+    if (error.code) {
+        http_refuse(request, &error);
+        return;
+    }
+
+    call *c = mem_alloc(1, sizeof *c);
+    c->backend = backend;
+    c->kind = kind;
+    c->arrived_ns = clock_now_ns();
+    c->limits = cluster_get_limits(backend->workers);
+    c->charge_bytes = evbuffer_get_length(body) + CALL_CHARGE_BYTES;
+    backend->backlog_bytes += c->charge_bytes;
+    if (id && *id) {
+        c->id = mem_printf("%s", id);
+        http_add_header(request, "X-Request-Id", id);
+    }
+    /* The request's own buffer would vanish under the pool if the client left. */
+    c->body = evbuffer_new();
+    evbuffer_add_buffer(c->body, body);
+
+    c->exchange = (http_exchange){request, on_left, feed_stream, c};
+    go_to_pool(c, prepare, on_prepared);
+    http_exchange_hold(&c->exchange);
+}

@@ -1,0 +1,40 @@
+/* exchange.h: answering one evhttp request, at once or later, whole or as a stream. */
+#ifndef ROUTER_HTTP_EXCHANGE_H
+#define ROUTER_HTTP_EXCHANGE_H
+
+#include <event2/http.h>
+
+#include "router/openai/error.h"
+
+/* A client that neither sends its request nor takes its reply for so long is dropped. */
+enum { HTTP_TIMEOUT_S = 120 };
+
+#define HTTP_JSON "application/json"
+
+const char *http_header(struct evhttp_request *request, const char *name);
+void http_add_header(struct evhttp_request *request, const char *name, const char *value);
+
+/* Each ends the request. The first takes the body's memory, and leaves it empty. */
+void http_respond(struct evhttp_request *request, int code, const char *type, buffer *body);
+void http_refuse(struct evhttp_request *request, const openai_error *error);
+
+/* A request that outlives its handler. No callback runs inside a call made here. */
+typedef struct {
+    struct evhttp_request *request; /* NULL once it has been released, or the client has left. */
+    void (*left)(void *user);
+    void (*drained)(void *user); /* The kernel has taken all that was written to the stream. */
+    void *user;
+} http_exchange;
+
+/* Starts to watch for the client's leaving. The exchange must not move until it is released. */
+void http_exchange_hold(http_exchange *exchange);
+
+/* Stops watching, and returns the request for the caller to end at once. */
+struct evhttp_request *http_exchange_release(http_exchange *exchange);
+
+void http_stream_start(http_exchange *exchange);
+void http_stream_write(http_exchange *exchange, const buffer *events);
+size_t http_stream_unsent_bytes(const http_exchange *exchange);
+void http_stream_end(http_exchange *exchange); /* Also releases it. */
+
+#endif

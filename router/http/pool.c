@@ -1,0 +1,138 @@
+#include "router/http/pool.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+
+/* Enough that a few huge prompts do not hold up small ones, and few enough to bound the memory
+ * of the bodies being parsed. */
+enum { THREAD_COUNT = 4 };
+
+TAILQ_HEAD(job_queue, http_job);
+
+struct http_pool {
+    pthread_mutex_t lock; /* Guards the two queues and `stopping`. */
+    pthread_cond_t wake;
+    struct job_queue waiting, finished;
+    bool stopping;
+    int bell; /* Tells the loop that jobs have finished. */
+    struct event *bell_event;
+    pthread_t threads[THREAD_COUNT];
+    size_t thread_count;
+};
+
+/* Returns NULL when it is time to stop. */
+static http_job *await_job(http_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    while (TAILQ_EMPTY(&pool->waiting) && !pool->stopping)
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    http_job *job = TAILQ_FIRST(&pool->waiting);
+    if (job) {
+        TAILQ_REMOVE(&pool->waiting, job, link);
+        job->waiting = false;
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return job;
+}
+
+static void *work(void *user)
+{
+    http_pool *pool = user;
+    for (http_job *job; (job = await_job(pool));) {
+        job->run(job->user);
+        pthread_mutex_lock(&pool->lock);
+        TAILQ_INSERT_TAIL(&pool->finished, job, link);
+        pthread_mutex_unlock(&pool->lock);
+        eventfd_write(pool->bell, 1);
+    }
+    return NULL;
+}
+
+static void deliver(http_pool *pool)
+{
+    struct job_queue finished = TAILQ_HEAD_INITIALIZER(finished);
+    pthread_mutex_lock(&pool->lock);
+    TAILQ_CONCAT(&finished, &pool->finished, link);
+    pthread_mutex_unlock(&pool->lock);
+    for (http_job *job = TAILQ_FIRST(&finished), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        job->done(job->user);
+    }
+}
+
+static void on_bell(evutil_socket_t bell, short events, void *user)
+{
+    (void)events;
+    eventfd_t rings;
+    eventfd_read(bell, &rings);
+    deliver(user);
+}
+
+status http_pool_create(struct event_base *loop, http_pool **out)
+{
+    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (bell < 0)
+        return FAIL(STATUS_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
+    http_pool *pool = mem_alloc(1, sizeof *pool);
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    TAILQ_INIT(&pool->waiting);
+    TAILQ_INIT(&pool->finished);
+    pool->bell = bell;
+    pool->bell_event = event_new(loop, bell, EV_READ | EV_PERSIST, on_bell, pool);
+    event_add(pool->bell_event, NULL);
+
+    for (; pool->thread_count < THREAD_COUNT; pool->thread_count++) {
+        int error = pthread_create(&pool->threads[pool->thread_count], NULL, work, pool);
+        if (error) {
+            http_pool_destroy(pool);
+            return FAIL(STATUS_SYSTEM, "cannot start a thread: %s", strerror(error));
+        }
+    }
+    *out = pool;
+    return STATUS_OK;
+}
+
+void http_pool_destroy(http_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    assert(TAILQ_EMPTY(&pool->waiting));
+    pool->stopping = true;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
+    for (size_t i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    deliver(pool);
+
+    event_free(pool->bell_event);
+    close(pool->bell);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+void http_pool_submit(http_pool *pool, http_job *job)
+{
+    pthread_mutex_lock(&pool->lock);
+    job->waiting = true;
+    TAILQ_INSERT_TAIL(&pool->waiting, job, link);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_signal(&pool->wake);
+}
+
+bool http_pool_withdraw(http_pool *pool, http_job *job)
+{
+    pthread_mutex_lock(&pool->lock);
+    bool waiting = job->waiting;
+    if (waiting)
+        TAILQ_REMOVE(&pool->waiting, job, link);
+    job->waiting = false;
+    pthread_mutex_unlock(&pool->lock);
+    return waiting;
+}

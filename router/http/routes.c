@@ -1,0 +1,136 @@
+#include "router/http/routes.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+#include "base/version.h"
+#include "router/http/auth.h"
+
+/* Appends the body, or sets the error. `rest` is what the path has after the route's. */
+typedef void getter(const http_backend *backend, const char *rest, buffer *body,
+                    openai_error *error);
+
+static void get_live(const http_backend *backend, const char *rest, buffer *body,
+                     openai_error *error)
+{
+    (void)backend, (void)rest, (void)body, (void)error;
+}
+
+static void get_health(const http_backend *backend, const char *rest, buffer *body,
+                       openai_error *error)
+{
+    (void)rest, (void)body;
+    if (!cluster_is_healthy(backend->workers))
+        openai_refuse(error, 503, NULL, "The workers are not ready; /cluster lists them.");
+}
+
+static void get_version(const http_backend *backend, const char *rest, buffer *body,
+                        openai_error *error)
+{
+    (void)backend, (void)rest, (void)error;
+    buffer_puts(body, "{\"version\":\"" BATON_VERSION "\"}");
+}
+
+static void get_cluster(const http_backend *backend, const char *rest, buffer *body,
+                        openai_error *error)
+{
+    (void)rest, (void)error;
+    cluster_write_view(backend->workers, body);
+}
+
+static void get_metrics(const http_backend *backend, const char *rest, buffer *body,
+                        openai_error *error)
+{
+    (void)rest, (void)error;
+    cluster_write_metrics(backend->workers, body);
+}
+
+static void get_models(const http_backend *backend, const char *rest, buffer *body,
+                       openai_error *error)
+{
+    (void)rest, (void)error;
+    openai_model_write_list(backend->model, cluster_get_limits(backend->workers), body);
+}
+
+static void get_model(const http_backend *backend, const char *rest, buffer *body,
+                      openai_error *error)
+{
+    char *name = evhttp_uridecode(rest, false, NULL);
+    openai_model_check_name(backend->model, name, error);
+    openai_model_write_card(backend->model, name, cluster_get_limits(backend->workers), body);
+    free(name);
+}
+
+typedef struct {
+    const char *path; /* One that ends in a slash takes any path that starts with it. */
+    getter *get;      /* NULL for a POST. */
+    const char *type;
+    http_call_kind kind;
+    bool open; /* It needs no key. */
+} route;
+
+static const route ROUTES[] = {
+    {"/v1/chat/completions", .kind = HTTP_CALL_CHAT},
+    {"/v1/completions", .kind = HTTP_CALL_COMPLETION},
+    {"/tokenize", .kind = HTTP_CALL_TOKENIZE},
+    {"/detokenize", .kind = HTTP_CALL_DETOKENIZE},
+    {"/v1/models", get_models, .type = HTTP_JSON},
+    {"/v1/models/", get_model, .type = HTTP_JSON},
+    {"/version", get_version, .type = HTTP_JSON},
+    {"/cluster", get_cluster, .type = HTTP_JSON},
+    {"/metrics", get_metrics, "text/plain; version=0.0.4; charset=utf-8", .open = true},
+    {"/health", get_health, "text/plain", .open = true},
+    {"/ping", get_health, "text/plain", .open = true},
+    {"/live", get_live, "text/plain", .open = true},
+};
+
+static const route *find_route(const char *path)
+{
+    for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++) {
+        size_t length = strlen(r->path);
+        if (strncmp(path, r->path, length) == 0 && (!path[length] || path[length - 1] == '/'))
+            return r;
+    }
+    return NULL;
+}
+
+static void answer_get(const http_backend *backend, const route *r, const char *path,
+                       struct evhttp_request *request)
+{
+    buffer body = {0};
+    openai_error error = {0};
+    r->get(backend, path + strlen(r->path), &body, &error);
+    if (error.code)
+        http_refuse(request, &error);
+    else
+        http_respond(request, HTTP_OK, r->type, &body);
+    buffer_free(&body);
+}
+
+void http_route(http_backend *backend, const option_list *api_keys, struct evhttp_request *request)
+{
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    path = path ? path : "";
+    const route *r = find_route(path);
+    enum evhttp_cmd_type method = evhttp_request_get_command(request);
+
+    openai_error error = {0};
+    if (!(r && r->open) && !http_is_authorized(api_keys, request)) {
+        http_add_header(request, "WWW-Authenticate", "Bearer");
+        openai_refuse(&error, 401, NULL,
+                      "The API key is missing or wrong. Send 'Authorization: Bearer KEY'.");
+    } else if (!r) {
+        openai_refuse(&error, 404, NULL,
+                      "There is no route %.200s. OpenAI clients need a base URL that ends in /v1.",
+                      path);
+    } else if (!(method & (r->get ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
+        http_add_header(request, "Allow", r->get ? "GET, HEAD" : "POST");
+        openai_refuse(&error, 405, NULL, "%s takes %s.", r->path, r->get ? "GET" : "POST");
+    } else if (r->get) {
+        answer_get(backend, r, path, request);
+    } else {
+        http_call_start(backend, request, r->kind);
+    }
+    if (error.code)
+        http_refuse(request, &error);
+}

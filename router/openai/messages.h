@@ -1,0 +1,12 @@
+/* messages.h: from a request's conversation to the text of its prompt. */
+#ifndef ROUTER_OPENAI_MESSAGES_H
+#define ROUTER_OPENAI_MESSAGES_H
+
+#include "router/openai/model.h"
+
+/* Rewrites the body's `messages` into the one form that templates expect, then renders them with
+ * its `tools` and chat options. */
+void openai_render_messages(const openai_model *model, cJSON *body, buffer *prompt,
+                            openai_error *error);
+
+#endif

@@ -1,0 +1,122 @@
+#include "router/openai/prompt.h"
+
+#include "base/mem.h"
+#include "router/openai/messages.h"
+
+enum {
+    /* A shorter text is always tokenized, so that a refusal can give its exact length. */
+    ALWAYS_COUNT_BYTES = 256 << 10,
+    MAX_DECODED_BYTES = 32 << 20,
+};
+
+static const char *field_name(bool chat)
+{
+    return chat ? "messages" : "prompt";
+}
+
+static void read_prompt_field(const cJSON *body, openai_prompt *prompt, openai_error *error)
+{
+    const cJSON *value = json_get(body, "prompt");
+    if (cJSON_IsArray(value) && (cJSON_IsString(value->child) || cJSON_IsArray(value->child))) {
+        value = value->child;
+        if (value->next)
+            openai_refuse(error, 400, "prompt",
+                          "A 'prompt' that lists several prompts is not supported. Send a request "
+                          "for each.");
+    }
+    if (cJSON_IsString(value))
+        json_append_bytes(&prompt->text, value->valuestring);
+    else if (cJSON_IsArray(value) && value->child)
+        openai_read_ids(value, "prompt", &prompt->ids, error);
+    else
+        openai_refuse(error, 400, "prompt",
+                      "'prompt' must be a string, or an array of at least one token id.");
+}
+
+void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
+                        openai_prompt *prompt, openai_error *error)
+{
+    /* A chat template writes its own BOS. */
+    bool add_special = openai_field_bool(body, "add_special_tokens", !chat, error);
+    if (error->code)
+        return;
+    if (chat)
+        openai_render_messages(model, body, &prompt->text, error);
+    else
+        read_prompt_field(body, prompt, error);
+
+    const buffer *text = &prompt->text;
+    size_t fewest_tokens = text->size / model->longest_token_bytes;
+    if (max_context && fewest_tokens >= max_context && text->size > ALWAYS_COUNT_BYTES)
+        openai_prompt_refuse_length(chat, "at least ", fewest_tokens, max_context, error);
+    if (error->code || prompt->ids.count)
+        return;
+    if (tokenizer_encode(model->tokenizer, buffer_text(text), text->size, add_special,
+                         &prompt->ids) != STATUS_OK)
+        openai_refuse(error, 400, field_name(chat), "'%s' cannot be tokenized: %s.",
+                      field_name(chat), status_message());
+}
+
+void openai_prompt_free(openai_prompt *prompt)
+{
+    buffer_free(&prompt->text);
+    free(prompt->ids.ids);
+}
+
+void openai_prompt_refuse_length(bool chat, const char *bound, size_t token_count,
+                                 uint32_t max_context, openai_error *error)
+{
+    /* Gateways recognise this error by its first six words. */
+    openai_refuse(error, 400, field_name(chat),
+                  "This model's maximum context length is %u tokens. However, your request has "
+                  "%s%zu input tokens, which leaves no room for a reply. Shorten '%s'.",
+                  max_context, bound, token_count, field_name(chat));
+}
+
+void openai_tokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
+                     openai_error *error)
+{
+    openai_prompt prompt = {0};
+    bool chat = json_get(body, "messages");
+    if (!chat && !openai_field(body, "prompt", cJSON_String, error))
+        openai_refuse(error, 400, "prompt", "Give either 'prompt' or 'messages'.");
+    openai_prompt_read(model, body, chat, 0, &prompt, error);
+    if (!error->code) {
+        buffer_printf(json, "{\"count\":%zu,", prompt.ids.count);
+        openai_model_write_length(model, workers, json);
+        buffer_puts(json, ",\"tokens\":");
+        openai_write_ids(&prompt.ids, json);
+        buffer_putc(json, '}');
+    }
+    openai_prompt_free(&prompt);
+}
+
+void openai_detokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
+                       openai_error *error)
+{
+    const cJSON *tokens = openai_field(body, "tokens", cJSON_Array, error);
+    if (!tokens)
+        openai_refuse(error, 400, "tokens", "'tokens' must be an array of token ids.");
+    token_list ids = {0};
+    openai_read_ids(tokens, "tokens", &ids, error);
+
+    uint32_t vocab_size = openai_model_limits(model, workers).vocab_size;
+    vocab_size = MAX(vocab_size, tokenizer_size(model->tokenizer));
+    buffer bytes = {0};
+    for (size_t i = 0; i < ids.count && !error->code; i++) {
+        openai_check_id(ids.ids[i], vocab_size, "tokens", error);
+        size_t size;
+        const char *token = tokenizer_bytes(model->tokenizer, ids.ids[i], &size);
+        buffer_append(&bytes, token, size);
+        if (bytes.size > MAX_DECODED_BYTES)
+            openai_refuse(error, 400, "tokens", "'tokens' make over %d MiB of text. Send fewer.",
+                          MAX_DECODED_BYTES >> 20);
+    }
+    if (!error->code) {
+        buffer_puts(json, "{\"prompt\":");
+        json_write_string(json, buffer_text(&bytes), bytes.size);
+        buffer_putc(json, '}');
+    }
+    buffer_free(&bytes);
+    free(ids.ids);
+}

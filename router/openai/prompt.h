@@ -1,0 +1,29 @@
+/* prompt.h: a request's prompt, as text and as token ids; and the two routes that only convert. */
+#ifndef ROUTER_OPENAI_PROMPT_H
+#define ROUTER_OPENAI_PROMPT_H
+
+#include "router/openai/model.h"
+
+/* A zeroed prompt is empty. */
+typedef struct {
+    buffer text; /* Empty if the client gave ids. */
+    token_list ids;
+} openai_prompt;
+
+/* Reads `messages` for a chat, else `prompt`. Unless max_context is 0, a text that cannot
+ * possibly fit is refused without being tokenized. Does nothing once there is an error. */
+void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
+                        openai_prompt *prompt, openai_error *error);
+void openai_prompt_free(openai_prompt *prompt);
+
+/* `bound` is "" or "at least ". */
+void openai_prompt_refuse_length(bool chat, const char *bound, size_t token_count,
+                                 uint32_t max_context, openai_error *error);
+
+/* POST /tokenize and POST /detokenize. Each appends its answer, or sets the error. */
+void openai_tokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
+                     openai_error *error);
+void openai_detokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
+                       openai_error *error);
+
+#endif

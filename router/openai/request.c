@@ -1,0 +1,233 @@
+#include "router/openai/request.h"
+
+#include <sodium.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "router/openai/unsupported.h"
+
+enum { COMPLETION_DEFAULT_TOKENS = 16, MAX_BIAS = 100 };
+
+static void add_stop(openai_request *r, const cJSON *item, openai_error *error)
+{
+    buffer *stop = &r->stops[r->stop_count++];
+    if (cJSON_IsString(item))
+        json_append_bytes(stop, item->valuestring);
+    if (stop->size == 0 || stop->size > OPENAI_MAX_STOP_BYTES)
+        openai_refuse(error, 400, "stop",
+                      "'stop' must be a string of 1 to %d bytes, or an array of such strings.",
+                      OPENAI_MAX_STOP_BYTES);
+}
+
+static bool has_at_most(const cJSON *list, int limit, const char *name, openai_error *error)
+{
+    int count = cJSON_GetArraySize(list);
+    if (count > limit)
+        openai_refuse(error, 400, name, "'%s' has %d entries, and the limit is %d.", name, count,
+                      limit);
+    return count <= limit;
+}
+
+static void read_stops(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const cJSON *stop = json_get(body, "stop"), *item;
+    if (stop && has_at_most(stop, OPENAI_MAX_STOPS, "stop", error)) {
+        r->stops = mem_alloc(cJSON_GetArraySize(stop) + 1, sizeof *r->stops);
+        if (cJSON_IsArray(stop)) {
+            cJSON_ArrayForEach (item, stop)
+                add_stop(r, item, error);
+        } else {
+            add_stop(r, stop, error);
+        }
+    }
+    r->keep_stop = openai_field_bool(body, "include_stop_str_in_output", false, error);
+
+    const cJSON *ids = openai_field(body, "stop_token_ids", cJSON_Array, error);
+    if (has_at_most(ids, OPENAI_MAX_STOP_IDS, "stop_token_ids", error))
+        openai_read_ids(ids, "stop_token_ids", &r->stop_ids, error);
+    r->asked_stop_count = r->stop_ids.count;
+    r->ignore_eos = openai_field_bool(body, "ignore_eos", false, error);
+}
+
+static void read_biases(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const cJSON *biases = openai_field(body, "logit_bias", cJSON_Object, error), *item;
+    if (!biases || !has_at_most(biases, OPENAI_MAX_BIASES, "logit_bias", error))
+        return;
+    token_sampling *sampling = &r->tokens.sampling;
+    sampling->biases = r->biases = mem_alloc(cJSON_GetArraySize(biases), sizeof *r->biases);
+    cJSON_ArrayForEach (item, biases) {
+        char *end;
+        long long id = strtoll(item->string, &end, 10);
+        if (end == item->string || *end || id < 0 || id > INT32_MAX || !cJSON_IsNumber(item)) {
+            openai_refuse(
+                error, 400, "logit_bias",
+                "'logit_bias' must map token ids to numbers; its entry \"%.40s\" does not.",
+                item->string);
+            return;
+        }
+        double bias = MAX(-MAX_BIAS, MIN(item->valuedouble, MAX_BIAS));
+        r->biases[sampling->bias_count++] = (token_value){id, (float)bias};
+    }
+}
+
+static int32_t read_top_count(bool chat, const cJSON *body, openai_error *error)
+{
+    if (!chat)
+        return openai_field_integer(body, "logprobs", 0, TOKEN_MAX_TOP, TOKEN_NO_LOGPROBS, error);
+    int32_t count = openai_field_integer(body, "top_logprobs", 0, TOKEN_MAX_TOP, 0, error);
+    if (openai_field_bool(body, "logprobs", false, error))
+        return count;
+    if (count > 0)
+        openai_refuse(error, 400, "top_logprobs", "'top_logprobs' needs 'logprobs' to be true.");
+    return TOKEN_NO_LOGPROBS;
+}
+
+static void read_sampling(openai_request *r, const cJSON *body, openai_error *error)
+{
+    token_sampling *sampling = &r->tokens.sampling;
+    *sampling = r->model->sampling;
+    openai_field_sampling(body, sampling, error);
+    sampling->top_count = read_top_count(r->chat, body, error);
+    if (json_get(body, "seed"))
+        sampling->seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0, error);
+    else
+        randombytes_buf(&sampling->seed, sizeof sampling->seed);
+    read_biases(r, body, error);
+}
+
+static void read_salt(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const char *salt = cJSON_GetStringValue(openai_field(body, "cache_salt", cJSON_String, error));
+    if (salt && !*salt)
+        openai_refuse(error, 400, "cache_salt", "'cache_salt' must not be empty.");
+    else if (salt)
+        crypto_generichash(r->tokens.salt, sizeof r->tokens.salt, (const uint8_t *)salt,
+                           strlen(salt), NULL, 0);
+}
+
+static void read_reply_form(openai_request *r, const cJSON *body, openai_error *error)
+{
+    r->echo = openai_field_bool(body, "echo", false, error);
+    if (r->echo && r->chat)
+        openai_refuse(error, 400, "echo",
+                      "'echo' is not supported in a chat. Use /v1/completions.");
+    r->skip_special = openai_field_bool(body, "skip_special_tokens", true, error);
+    r->return_token_ids = openai_field_bool(body, "return_token_ids", false, error);
+    r->tokens_as_ids = openai_field_bool(body, "return_tokens_as_token_ids", false, error);
+    r->stream = openai_field_bool(body, "stream", false, error);
+    const cJSON *options = openai_field(body, "stream_options", cJSON_Object, error);
+    r->final_usage = openai_field_bool(options, "include_usage", false, error);
+    r->continuous_usage = openai_field_bool(options, "continuous_usage_stats", false, error);
+}
+
+static void read_length(openai_request *r, const cJSON *body, openai_error *error)
+{
+    int64_t least = r->echo ? 0 : 1;
+    int64_t asked = openai_field_integer(body, "max_tokens", least, INT64_MAX, -1, error);
+    r->asked_tokens =
+        openai_field_integer(body, "max_completion_tokens", least, INT64_MAX, asked, error);
+
+    /* Scoring is the only work that a worker can be given with no token to generate. */
+    r->tokens.prompt_top_count = r->echo ? r->tokens.sampling.top_count : TOKEN_NO_LOGPROBS;
+    if (r->asked_tokens == 0)
+        r->tokens.prompt_top_count = MAX(r->tokens.prompt_top_count, 0);
+}
+
+openai_request *openai_request_create(const openai_model *model, cJSON *body, bool chat,
+                                      cluster_limits workers, openai_error *error)
+{
+    openai_request *r = mem_alloc(1, sizeof *r);
+    r->model = model;
+    r->chat = chat;
+    openai_refuse_unsupported(body, error);
+    read_reply_form(r, body, error);
+    read_sampling(r, body, error);
+    read_length(r, body, error);
+    read_stops(r, body, error);
+    read_salt(r, body, error);
+
+    uint32_t max_context = openai_model_limits(model, workers).max_context;
+    openai_prompt_read(model, body, chat, max_context, &r->prompt, error);
+    if (r->prompt.ids.count == 0)
+        openai_refuse(error, 400, chat ? "messages" : "prompt", "The prompt must not be empty.");
+    r->tokens.tokens = r->prompt.ids.ids;
+    r->tokens.token_count = r->tokens.prompt_count = r->prompt.ids.count;
+    if (!error->code)
+        openai_request_fit(r, workers, error);
+    if (!error->code)
+        return r;
+    openai_request_destroy(r);
+    return NULL;
+}
+
+void openai_request_destroy(openai_request *r)
+{
+    for (size_t i = 0; i < r->stop_count; i++)
+        buffer_free(&r->stops[i]);
+    free(r->stops);
+    free(r->biases);
+    free(r->stop_ids.ids);
+    openai_prompt_free(&r->prompt);
+    free(r);
+}
+
+static void fit_ids(openai_request *r, uint32_t vocab_size, openai_error *error)
+{
+    for (size_t i = 0; i < r->prompt.ids.count && !error->code; i++)
+        openai_check_id(r->prompt.ids.ids[i], vocab_size, r->chat ? "messages" : "prompt", error);
+    for (size_t i = 0; i < r->tokens.sampling.bias_count; i++)
+        openai_check_id(r->biases[i].token, vocab_size, "logit_bias", error);
+    for (size_t i = 0; i < r->asked_stop_count; i++)
+        openai_check_id(r->stop_ids.ids[i], vocab_size, "stop_token_ids", error);
+
+    const token_list *eos = &r->model->eos;
+    r->stop_ids.count = r->asked_stop_count;
+    for (size_t i = 0; i < eos->count && !r->ignore_eos; i++)
+        if (eos->ids[i] < vocab_size)
+            token_list_append(&r->stop_ids, eos->ids[i]);
+    r->tokens.stop_tokens = r->stop_ids.ids;
+    r->tokens.stop_count = r->stop_ids.count;
+}
+
+static void fit_length(openai_request *r, cluster_limits limits, openai_error *error)
+{
+    uint32_t prompt = r->tokens.prompt_count;
+    if (prompt >= limits.max_context) {
+        openai_prompt_refuse_length(r->chat, "", prompt, limits.max_context, error);
+        return;
+    }
+    bool asked = r->asked_tokens >= 0;
+    uint32_t fallback = MIN(r->model->max_tokens, r->chat ? UINT32_MAX : COMPLETION_DEFAULT_TOKENS);
+    uint32_t output = MIN(asked ? r->asked_tokens : fallback, limits.max_context - prompt);
+
+    /* A default shrinks to the pool, but what the client asked for is never cut silently. */
+    uint32_t needed = asked ? MAX(output, 1) : 1;
+    if (prompt + needed > limits.pool_tokens) {
+        bool prompt_fits = prompt < limits.pool_tokens;
+        const char *name = prompt_fits ? "max_tokens" : r->chat ? "messages" : "prompt";
+        openai_refuse(error, 400, name,
+                      "The KV pool holds %u tokens, and this request needs %u for its prompt and "
+                      "%u for its reply. Reduce '%s', or start the workers with a larger pool.",
+                      limits.pool_tokens, prompt, needed, name);
+        return;
+    }
+    r->tokens.max_tokens = MIN(output, limits.pool_tokens - prompt);
+}
+
+void openai_request_fit(openai_request *r, cluster_limits workers, openai_error *error)
+{
+    if (workers.max_context == 0) {
+        openai_refuse_not_ready(error);
+        return;
+    }
+    fit_length(r, workers, error);
+    fit_ids(r, workers.vocab_size, error);
+}
+
+void openai_refuse_not_ready(openai_error *error)
+{
+    openai_refuse(error, 503, NULL,
+                  "No decode worker is ready. Try again when /health gives 200; /cluster lists the "
+                  "workers.");
+}
