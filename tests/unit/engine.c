@@ -1,0 +1,319 @@
+/* The engine's policies, case by case. engine_property.c checks that its pages are right. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/mem.h"
+#include "engine/engine.h"
+
+enum { PAGE = 4, CONTEXT = 200, VOCAB = 1000, DRAWN = 999 };
+
+static engine *e;
+static uint32_t counting[VOCAB]; /* A prompt is a run of these, so its first token names it. */
+static engine_event last_event;
+static uint32_t event_counts[ENGINE_PREEMPTED + 1];
+
+static void start(uint32_t page_count, uint32_t max_rows, uint32_t stall_rows)
+{
+    for (uint32_t i = 0; i < VOCAB; i++)
+        counting[i] = i;
+    memset(event_counts, 0, sizeof event_counts);
+    e = engine_create(&(engine_config){PAGE, page_count, .max_sequences = 8, CONTEXT, VOCAB,
+                                       max_rows, stall_rows, .prefix_caching = true});
+}
+
+static int stop(void **state)
+{
+    (void)state;
+    engine_destroy(e);
+    return 0;
+}
+
+static token_request request(uint32_t first_token, uint32_t prompt_count, uint32_t max_tokens)
+{
+    return (token_request){counting + first_token, prompt_count, prompt_count, max_tokens,
+                           .prompt_top_count = TOKEN_NO_LOGPROBS};
+}
+
+static engine_sequence *park(token_request r, engine_purpose purpose)
+{
+    engine_sequence *s;
+    assert_int_equal(engine_admit(e, &r, purpose, (void *)r.tokens, &s), STATUS_OK);
+    return s;
+}
+
+static engine_sequence *launch(token_request r, engine_purpose purpose)
+{
+    engine_sequence *s = park(r, purpose);
+    engine_resume(e, s, s->cached_count);
+    return s;
+}
+
+static status refusal(token_request r)
+{
+    engine_sequence *s;
+    return engine_admit(e, &r, ENGINE_GENERATE, NULL, &s);
+}
+
+/* Looks by admitting, so it also makes what it finds the most recently used. */
+static uint32_t cached(token_request r)
+{
+    engine_sequence *s = park(r, ENGINE_FILL);
+    uint32_t count = s->cached_count;
+    engine_release(e, s);
+    return count;
+}
+
+static void take_events(void)
+{
+    while (engine_next_event(e, &last_event))
+        event_counts[last_event.kind]++;
+}
+
+/* Returns the step's row count. */
+static uint32_t step_drawing(uint32_t token)
+{
+    const engine_step *planned = engine_plan(e);
+    take_events();
+    if (!planned)
+        return 0;
+    uint32_t row_count = planned->batch.row_count;
+    for (uint32_t i = 0; i < planned->batch.sample_count; i++)
+        planned->results[i] = (token_result){.token = token};
+    engine_complete(e);
+    take_events();
+    return row_count;
+}
+
+static uint32_t step(void)
+{
+    return step_drawing(DRAWN);
+}
+
+static void run_dry(void)
+{
+    for (int i = 0; step(); i++)
+        assert_true(i < 1000);
+}
+
+static void serve(token_request r)
+{
+    launch(r, ENGINE_GENERATE);
+    run_dry();
+}
+
+static void assert_invalid(token_request r, const char *words)
+{
+    assert_int_equal(refusal(r), STATUS_INVALID);
+    if (!strstr(status_message(), words))
+        fail_msg("\"%s\" lacks \"%s\"", status_message(), words);
+}
+
+static void refuses_what_makes_no_sense(void **state)
+{
+    (void)state;
+    start(10, 16, 4);
+    assert_invalid(request(0, 0, 1), "empty");
+    assert_invalid(request(0, 1, CONTEXT), "--max-model-len");
+    assert_invalid(request(0, 2, UINT32_MAX), "--max-model-len");
+    assert_invalid(request(0, 10 * PAGE, 2), "--num-gpu-blocks-override");
+    assert_invalid(request(0, 10 * PAGE + 1, 0), "--num-gpu-blocks-override");
+
+    token_request r = request(0, 3, 2);
+    r.token_count = 2;
+    assert_invalid(r, "not a prompt of 3");
+    r.token_count = 5;
+    assert_invalid(r, "not a prompt of 3");
+    r = request(0, 3, 2);
+    r.tokens = (const uint32_t[]){1, 2, VOCAB};
+    assert_invalid(r, "token id 1000");
+    r = request(0, 3, 2);
+    r.prompt_top_count = -2;
+    assert_invalid(r, "logprobs");
+
+    const struct {
+        token_sampling sampling;
+        const char *words;
+    } cases[] = {
+        {{.top_count = TOKEN_MAX_TOP + 1}, "logprobs"},
+        {{.temperature = NAN}, "temperature"},
+        {{.top_p = NAN}, "top_p"},
+        {{.min_p = 1.5f}, "min_p"},
+        {{.repetition_penalty = -1}, "repetition_penalty"},
+        {{.presence_penalty = INFINITY}, "presence_penalty"},
+        {{.bias_count = 1, .biases = &(token_value){VOCAB, 1}}, "token id 1000"},
+        {{.bias_count = 1, .biases = &(token_value){5, NAN}}, "bias of token 5"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        r = request(0, 3, 2);
+        r.sampling = cases[i].sampling;
+        assert_invalid(r, cases[i].words);
+    }
+    assert_int_equal(engine_get_usage(e).free_pages, 10);
+}
+
+static void a_request_may_take_the_whole_pool(void **state)
+{
+    (void)state;
+    start(10, 16, 4);
+    serve(request(0, 10 * PAGE, 1));
+    serve(request(100, 1, 10 * PAGE));
+    assert_int_equal(event_counts[ENGINE_DREW], 1 + 10 * PAGE);
+    assert_int_equal(last_event.finish, TOKEN_FINISH_LENGTH);
+}
+
+static void the_last_token_and_a_scored_prompt_are_computed(void **state)
+{
+    (void)state;
+    start(20, 16, 4);
+    serve(request(0, 2 * PAGE, 1));
+    assert_int_equal(park(request(0, 2 * PAGE, 1), ENGINE_GENERATE)->cached_count, PAGE);
+    assert_int_equal(park(request(0, 2 * PAGE + 1, 1), ENGINE_GENERATE)->cached_count, 2 * PAGE);
+    assert_int_equal(launch(request(0, 2 * PAGE, 0), ENGINE_FILL)->computed_count, 2 * PAGE);
+    assert_int_equal(step(), 0);
+
+    token_request scored = request(0, 2 * PAGE, 2);
+    scored.prompt_top_count = 0;
+    assert_int_equal(park(scored, ENGINE_GENERATE)->cached_count, 0);
+    scored.token_count++;
+    assert_int_equal(park(scored, ENGINE_GENERATE)->cached_count, 2 * PAGE);
+}
+
+static void pages_are_published_as_they_fill(void **state)
+{
+    (void)state;
+    start(20, PAGE + 2, 4);
+    launch(request(0, 3 * PAGE, 0), ENGINE_FILL);
+    for (uint32_t computed = 0; computed <= 3 * PAGE; computed += PAGE + 2) {
+        assert_int_equal(cached(request(0, 3 * PAGE, 0)), computed / PAGE * PAGE);
+        step();
+    }
+    serve(request(DRAWN, 1, 2 * PAGE));
+    token_request output = request(0, 2 * PAGE, 0);
+    output.tokens = (const uint32_t[]){DRAWN, DRAWN, DRAWN, DRAWN, DRAWN, DRAWN, DRAWN, DRAWN};
+    assert_int_equal(cached(output), 2 * PAGE);
+}
+
+static void evicts_the_tail_of_the_least_recently_used(void **state)
+{
+    (void)state;
+    start(6, 16, 4);
+    serve(request(0, 3 * PAGE, 1));
+    serve(request(100, 3 * PAGE, 1));
+    assert_int_equal(cached(request(0, 3 * PAGE, 0)), 3 * PAGE);
+    serve(request(200, PAGE, 1));
+    assert_int_equal(cached(request(0, 3 * PAGE, 0)), 3 * PAGE);
+    assert_int_equal(cached(request(100, 3 * PAGE, 0)), 2 * PAGE);
+}
+
+static void touches_no_more_pages_than_it_must(void **state)
+{
+    (void)state;
+    start(20, 16, 4);
+    for (int i = 0; i < 5; i++) {
+        assert_in_range(launch(request(0, PAGE, 1), ENGINE_GENERATE)->pages[0], 0, 1);
+        run_dry();
+        assert_in_range(launch(request(100 + i, 2, 1), ENGINE_GENERATE)->pages[0], 0, 1);
+        run_dry();
+    }
+    assert_int_equal(engine_get_usage(e).cached_pages, 1);
+}
+
+static void a_stream_limits_the_rows_of_prompts(void **state)
+{
+    (void)state;
+    start(50, 16, 3);
+    engine_sequence *first = launch(request(0, 20, 0), ENGINE_FILL);
+    engine_sequence *second = launch(request(100, 60, 1), ENGINE_GENERATE);
+    assert_int_equal(step(), 16);
+
+    engine_resume(e, park(request(200, 30, 2), ENGINE_GENERATE), 29);
+    assert_int_equal(step(), 1 + 3);
+    assert_int_equal(second->computed_count, 0);
+    assert_int_equal(step(), 1 + 3);
+    assert_int_equal(first->computed_count, 20);
+    assert_int_equal(second->computed_count, 2);
+    assert_int_equal(step(), 16);
+}
+
+static void streams_and_prompts_take_turns_at_too_few_rows(void **state)
+{
+    (void)state;
+    start(50, 2, 2);
+    engine_sequence *streams[5];
+    for (uint32_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = launch(request(i, 1, 30), ENGINE_GENERATE);
+    engine_sequence *prompt = launch(request(100, 40, 1), ENGINE_GENERATE);
+    for (int i = 0; i < 20; i++)
+        assert_int_equal(step(), 2);
+    for (uint32_t i = 0; i < COUNT_OF(streams); i++)
+        assert_int_equal(streams[i]->computed_count, 4);
+    assert_int_equal(prompt->computed_count, 20);
+}
+
+static void what_was_preempted_does_not_come_straight_back(void **state)
+{
+    (void)state;
+    start(6, 16, 4);
+    launch(request(0, PAGE, 5 * PAGE), ENGINE_GENERATE);
+    assert_int_equal(refusal(request(100, 3 * PAGE + 1, PAGE + 1)), STATUS_AGAIN);
+    launch(request(100, 2 * PAGE, 4 * PAGE), ENGINE_GENERATE);
+    uint32_t steps = 0;
+    for (; event_counts[ENGINE_PREEMPTED] == 0; steps++)
+        assert_true(step() > 0);
+    assert_true(steps > PAGE);
+
+    while (engine_get_usage(e).sequence_count) {
+        assert_int_equal(refusal(request(100, 3 * PAGE + 1, 3 * PAGE - 1)), STATUS_AGAIN);
+        assert_int_equal(step(), 1);
+    }
+    assert_ptr_equal(last_event.user, counting);
+    assert_int_equal(last_event.finish, TOKEN_FINISH_LENGTH);
+}
+
+static void a_stream_waits_for_pages_that_are_parked(void **state)
+{
+    (void)state;
+    start(4, 16, 4);
+    launch(request(0, PAGE, 3 * PAGE), ENGINE_GENERATE);
+    engine_sequence *parked = park(request(100, 2 * PAGE, 1), ENGINE_GENERATE);
+    run_dry();
+    assert_int_equal(event_counts[ENGINE_DREW], PAGE + 1);
+    assert_int_equal(event_counts[ENGINE_PREEMPTED], 0);
+    engine_release(e, parked);
+    run_dry();
+    assert_int_equal(event_counts[ENGINE_DREW], 3 * PAGE);
+}
+
+static void logits_that_are_not_finite_end_it_and_cache_nothing(void **state)
+{
+    (void)state;
+    start(10, 16, 4);
+    launch(request(0, 2 * PAGE, 5), ENGINE_GENERATE);
+    step_drawing(TOKEN_INVALID);
+    assert_int_equal(last_event.kind, ENGINE_ENDED);
+    assert_int_equal(last_event.finish, TOKEN_FINISH_ERROR);
+    assert_int_equal(engine_get_usage(e).free_pages, 10);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(refuses_what_makes_no_sense, stop),
+        cmocka_unit_test_teardown(a_request_may_take_the_whole_pool, stop),
+        cmocka_unit_test_teardown(the_last_token_and_a_scored_prompt_are_computed, stop),
+        cmocka_unit_test_teardown(pages_are_published_as_they_fill, stop),
+        cmocka_unit_test_teardown(evicts_the_tail_of_the_least_recently_used, stop),
+        cmocka_unit_test_teardown(touches_no_more_pages_than_it_must, stop),
+        cmocka_unit_test_teardown(a_stream_limits_the_rows_of_prompts, stop),
+        cmocka_unit_test_teardown(streams_and_prompts_take_turns_at_too_few_rows, stop),
+        cmocka_unit_test_teardown(what_was_preempted_does_not_come_straight_back, stop),
+        cmocka_unit_test_teardown(a_stream_waits_for_pages_that_are_parked, stop),
+        cmocka_unit_test_teardown(logits_that_are_not_finite_end_it_and_cache_nothing, stop),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

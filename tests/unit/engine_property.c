@@ -1,0 +1,446 @@
+/* Random admissions, hand-offs and releases against a model whose every KV cell is a hash of the
+ * tokens up to it. A wrong, stale or overwritten page changes a result, and the pool is audited
+ * after each call. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/mem.h"
+#include "engine/engine.h"
+#include "tests/support/dice.h"
+
+enum { CLIENTS = 10, MAX_PAGES = 40, MAX_PAGE_TOKENS = 4, MAX_CONTEXT = 40, VOCAB = 11 };
+enum { GARBAGE = 0xdead, STOP_TOKEN = 3 };
+
+typedef enum { ABSENT, QUEUED, PARKED, RUNNING } stage;
+
+/* What a router knows of a request. */
+typedef struct {
+    stage stage;
+    engine_purpose purpose;
+    token_request request;
+    uint32_t tokens[MAX_CONTEXT];
+    uint32_t next_score; /* A position. */
+    uint64_t admission;  /* Orders the clients by age. */
+    uint32_t idle_steps; /* Since it last had a row. */
+    engine_sequence *sequence;
+} client;
+
+typedef struct {
+    uint32_t finishes, preemptions, cached_tokens, scores, orphans, hand_offs, refusals;
+} tally;
+
+typedef struct {
+    dice dice;
+    engine_config config;
+    engine *engine;
+    const engine_step *step;
+    client clients[CLIENTS];
+    client *members[CLIENTS]; /* Of the step; NULL once released. */
+    uint64_t cells[MAX_PAGES * MAX_PAGE_TOKENS], admissions;
+    tally *tally;
+} world;
+
+/* The model */
+
+static uint64_t chain(uint64_t hash, uint64_t value)
+{
+    hash = (hash ^ (value + 1)) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+/* The salt is part of each cell, so a page that crosses salts is a wrong page. */
+static uint64_t right_cell(const client *c, uint32_t position)
+{
+    uint64_t hash = c->request.salt[TOKEN_SALT_BYTES - 1];
+    for (uint32_t i = 0; i <= position; i++)
+        hash = chain(hash, c->tokens[i]);
+    return hash;
+}
+
+static uint64_t *cell(world *w, const uint32_t *pages, uint32_t position)
+{
+    uint32_t size = w->config.page_tokens;
+    assert_in_range(pages[position / size], 0, w->config.page_count - 1);
+    return &w->cells[pages[position / size] * size + position % size];
+}
+
+/* A result's `rank` carries the hash of all that came before it. */
+static uint32_t right_rank(const client *c, uint32_t position)
+{
+    return (uint32_t)right_cell(c, position - 1);
+}
+
+static void run_member(world *w, const compute_sequence *s, const client *c)
+{
+    const compute_batch *batch = &w->step->batch;
+    for (uint32_t i = 0; i < s->row_count; i++) {
+        uint32_t position = s->first_position + i;
+        uint64_t hash = GARBAGE; /* The step may have been abandoned. */
+        if (c) {
+            hash =
+                position ? *cell(w, s->pages, position - 1) : c->request.salt[TOKEN_SALT_BYTES - 1];
+            hash = chain(hash, batch->tokens[s->first_row + i]);
+        }
+        *cell(w, s->pages, position) = hash;
+
+        for (uint32_t j = 0; j < batch->sample_count; j++) {
+            const compute_sample *sample = &batch->samples[j];
+            if (sample->row != s->first_row + i)
+                continue;
+            assert_int_equal(sample->position, position + 1);
+            assert_int_equal(sample->history[position], batch->tokens[sample->row]);
+            w->step->results[j] = (token_result){
+                .token = sample->sampling ? (uint32_t)hash % VOCAB : sample->history[position + 1],
+                .rank = (uint32_t)hash,
+            };
+        }
+    }
+}
+
+/* The audit */
+
+static uint32_t pages_for(const world *w, uint32_t token_count)
+{
+    return howmany(token_count, w->config.page_tokens);
+}
+
+typedef struct {
+    uint32_t holders[MAX_PAGES];
+    bool is_writable[MAX_PAGES];
+} census;
+
+static void count_pages(const world *w, census *all, const uint32_t *pages, uint32_t computed_count,
+                        uint32_t token_count)
+{
+    for (uint32_t i = 0; i < pages_for(w, token_count); i++) {
+        all->holders[pages[i]]++;
+        all->is_writable[pages[i]] |= i >= computed_count / w->config.page_tokens;
+    }
+}
+
+static void audit(world *w)
+{
+    census all = {{0}, {0}};
+    uint32_t sequence_count = 0, growing_count = 0;
+    for (const client *c = w->clients; c < w->clients + CLIENTS; c++) {
+        if (c->stage < PARKED)
+            continue;
+        const engine_sequence *s = c->sequence;
+        sequence_count++;
+        assert_int_equal(s->request->token_count, c->request.token_count);
+        for (uint32_t position = 0; position < s->computed_count; position++)
+            assert_int_equal(*cell(w, s->pages, position), right_cell(c, position));
+
+        /* A token that has just been drawn may or may not have its page yet. */
+        bool has_drawn = c->stage == RUNNING && c->request.token_count > c->request.prompt_count &&
+                         s->planned_count + 1 == c->request.token_count;
+        uint32_t reserved = c->request.token_count - has_drawn;
+        growing_count += pages_for(w, reserved) < pages_for(w, c->request.token_count);
+        count_pages(w, &all, s->pages, s->computed_count, reserved);
+    }
+    uint32_t lingering_count = 0;
+    for (uint32_t i = 0; w->step && i < w->step->batch.sequence_count; i++) {
+        const compute_sequence *s = &w->step->batch.sequences[i];
+        if (!w->members[i]) {
+            count_pages(w, &all, s->pages, s->first_position, s->first_position + s->row_count);
+            lingering_count++;
+        }
+    }
+
+    uint32_t held_count = 0;
+    for (uint32_t page = 0; page < w->config.page_count; page++) {
+        held_count += all.holders[page] > 0;
+        assert_true(all.holders[page] <= 1 || !all.is_writable[page]);
+    }
+    engine_usage usage = engine_get_usage(w->engine);
+    assert_int_equal(usage.sequence_count, sequence_count);
+    assert_in_range(usage.held_pages, held_count,
+                    lingering_count ? w->config.page_count : held_count + growing_count);
+    assert_int_equal(usage.free_pages + usage.cached_pages + usage.held_pages,
+                     w->config.page_count);
+    assert_true(w->config.prefix_caching || usage.cached_pages == 0);
+}
+
+/* Events */
+
+static bool is_scored(const client *c)
+{
+    return c->purpose == ENGINE_GENERATE && c->request.prompt_top_count != TOKEN_NO_LOGPROBS;
+}
+
+static void take_token(client *c, const engine_event *event)
+{
+    token_request *request = &c->request;
+    assert_int_equal(event->position, request->token_count);
+    assert_int_equal(event->result->rank, right_rank(c, event->position));
+    c->tokens[request->token_count++] = event->result->token;
+
+    token_finish finish = TOKEN_FINISH_NONE;
+    if (request->stop_count && event->result->token == STOP_TOKEN)
+        finish = TOKEN_FINISH_STOP;
+    else if (request->token_count == request->prompt_count + request->max_tokens)
+        finish = TOKEN_FINISH_LENGTH;
+    assert_int_equal(event->finish, finish);
+}
+
+static void check_victim(const world *w, const client *victim)
+{
+    uint32_t older_count = 0;
+    for (const client *c = w->clients; c < w->clients + CLIENTS; c++) {
+        if (c->stage == RUNNING && c->purpose == ENGINE_GENERATE)
+            assert_true(c->admission <= victim->admission);
+        older_count += c->stage >= PARKED && c->admission < victim->admission;
+    }
+    assert_true(older_count > 0);
+}
+
+static void take_events(world *w)
+{
+    engine_event event;
+    while (engine_next_event(w->engine, &event)) {
+        client *c = event.user;
+        assert_true(c->stage == RUNNING && c->purpose == ENGINE_GENERATE);
+        if (event.kind == ENGINE_DREW || event.kind == ENGINE_ENDED)
+            assert_int_equal(c->next_score, is_scored(c) ? c->request.prompt_count : 1);
+        switch (event.kind) {
+        case ENGINE_SCORED:
+            assert_int_equal(c->request.token_count, c->request.prompt_count);
+            assert_int_equal(event.position, c->next_score++);
+            assert_int_equal(event.result->token, c->tokens[event.position]);
+            assert_int_equal(event.result->rank, right_rank(c, event.position));
+            w->tally->scores++;
+            break;
+        case ENGINE_DREW:
+            take_token(c, &event);
+            break;
+        case ENGINE_ENDED:
+            assert_int_equal(c->request.max_tokens, 0);
+            assert_int_equal(event.finish, TOKEN_FINISH_LENGTH);
+            break;
+        case ENGINE_PREEMPTED:
+            check_victim(w, c);
+            c->stage = QUEUED;
+            w->tally->preemptions++;
+            break;
+        }
+        if (event.finish != TOKEN_FINISH_NONE) {
+            c->stage = ABSENT;
+            w->tally->finishes++;
+        }
+    }
+}
+
+/* Moves */
+
+/* Prompts follow one of two stems for a while, so that many share pages. */
+static void arrive(world *w, client *c)
+{
+    static const uint32_t stop_tokens[] = {STOP_TOKEN};
+    dice *d = &w->dice;
+    uint32_t room = MIN(MAX_CONTEXT, w->config.page_count * w->config.page_tokens);
+    uint32_t prompt_count = dice_between(d, 1, dice_one_in(d, 4) ? room : howmany(room, 4));
+    uint32_t stem = dice_below(d, 2), stem_count = dice_below(d, 2 * prompt_count);
+    *c = (client){QUEUED, dice_one_in(d, 6) ? ENGINE_FILL : ENGINE_GENERATE, .next_score = 1};
+    for (uint32_t i = 0; i < prompt_count; i++)
+        c->tokens[i] = i < stem_count ? (stem + i / 8) % VOCAB : dice_below(d, VOCAB);
+    c->request = (token_request){
+        .tokens = c->tokens,
+        .token_count = prompt_count,
+        .prompt_count = prompt_count,
+        .max_tokens = c->purpose == ENGINE_FILL ? 0 : dice_between(d, 0, room - prompt_count),
+        .stop_count = dice_one_in(d, 4),
+        .stop_tokens = stop_tokens,
+        .prompt_top_count = dice_one_in(d, 5) ? 0 : TOKEN_NO_LOGPROBS,
+        .salt[TOKEN_SALT_BYTES - 1] = dice_one_in(d, 5),
+    };
+}
+
+static void admit(world *w, client *c)
+{
+    engine_usage before = engine_get_usage(w->engine);
+    status admitted = engine_admit(w->engine, &c->request, c->purpose, c, &c->sequence);
+    if (admitted != STATUS_OK) {
+        engine_usage after = engine_get_usage(w->engine);
+        assert_int_equal(admitted, STATUS_AGAIN);
+        assert_true(before.held_pages > 0);
+        assert_memory_equal(&before, &after, sizeof before);
+        w->tally->refusals++;
+        return;
+    }
+    c->stage = PARKED;
+    c->admission = w->admissions++;
+    c->idle_steps = 0;
+    if (c->request.token_count == c->request.prompt_count)
+        c->next_score = 1;
+    w->tally->cached_tokens += c->sequence->cached_count;
+    /* A hand-off that fails may leave anything in the pages that were reserved for it. */
+    for (uint32_t i = c->sequence->cached_count; i < c->request.token_count; i++)
+        *cell(w, c->sequence->pages, i) = GARBAGE;
+}
+
+static void resume(world *w, client *c)
+{
+    uint32_t computed_count = c->sequence->cached_count;
+    if (c->purpose == ENGINE_GENERATE && !is_scored(c) && dice_one_in(&w->dice, 2)) {
+        for (; computed_count < c->request.token_count - 1; computed_count++)
+            *cell(w, c->sequence->pages, computed_count) = right_cell(c, computed_count);
+        w->tally->hand_offs++;
+    }
+    engine_resume(w->engine, c->sequence, computed_count);
+    c->stage = RUNNING;
+}
+
+static void release(world *w, client *c)
+{
+    engine_release(w->engine, c->sequence);
+    c->stage = ABSENT;
+    for (uint32_t i = 0; i < CLIENTS; i++)
+        if (w->members[i] == c)
+            w->members[i] = NULL;
+}
+
+static void advance(world *w, client *c)
+{
+    if (c->stage == QUEUED)
+        admit(w, c);
+    else if (c->stage == PARKED)
+        resume(w, c);
+    else if (c->stage == RUNNING && c->sequence->computed_count == c->request.token_count)
+        release(w, c); /* It has been filled. */
+    audit(w);
+}
+
+static bool is_stream(const client *c)
+{
+    return c->purpose == ENGINE_GENERATE &&
+           c->sequence->computed_count + 1 == c->request.token_count;
+}
+
+static client *owner_of(world *w, const compute_sequence *s)
+{
+    client *owner = w->clients;
+    while (owner->stage != RUNNING || owner->sequence->pages != s->pages)
+        assert_true(++owner < w->clients + CLIENTS);
+    return owner;
+}
+
+static void check_step(world *w)
+{
+    const compute_batch *batch = &w->step->batch;
+    uint32_t row_count = 0, stream_count = 0;
+    for (uint32_t i = 0; i < batch->sequence_count; i++) {
+        const compute_sequence *s = &batch->sequences[i];
+        client *c = w->members[i] = owner_of(w, s);
+        assert_int_equal(s->first_row, row_count);
+        assert_int_equal(s->first_position, c->sequence->computed_count);
+        assert_int_equal(s->first_position + s->row_count, c->sequence->planned_count);
+        assert_true(s->row_count > 0);
+        row_count += s->row_count;
+        stream_count += is_stream(c);
+        c->idle_steps = 0;
+    }
+    assert_int_equal(batch->row_count, row_count);
+    assert_in_range(row_count, 1, w->config.max_rows);
+    assert_true(stream_count == 0 || row_count - stream_count <= w->config.stall_rows);
+
+    /* A stream that needs no new page waits for the other clients' turns at most. */
+    for (client *c = w->clients; c < w->clients + CLIENTS; c++)
+        if (c->stage == RUNNING && is_stream(c) &&
+            c->sequence->computed_count % w->config.page_tokens)
+            assert_true(c->idle_steps++ <= 2 * CLIENTS);
+}
+
+static void plan(world *w)
+{
+    const engine_step *step = engine_plan(w->engine);
+    take_events(w);
+    w->step = step;
+    if (step)
+        check_step(w);
+    audit(w);
+}
+
+static void complete(world *w)
+{
+    bool is_orphaned = true;
+    for (uint32_t i = 0; i < w->step->batch.sequence_count; i++) {
+        run_member(w, &w->step->batch.sequences[i], w->members[i]);
+        is_orphaned &= !w->members[i];
+    }
+    assert_int_equal(engine_step_is_orphaned(w->engine), is_orphaned);
+    w->tally->orphans += is_orphaned;
+    engine_complete(w->engine);
+    w->step = NULL;
+    take_events(w);
+    audit(w);
+}
+
+static void move(world *w)
+{
+    client *c = &w->clients[dice_below(&w->dice, CLIENTS)];
+    if (dice_one_in(&w->dice, 2))
+        (w->step ? complete : plan)(w);
+    else if (c->stage == ABSENT)
+        arrive(w, c);
+    else if (c->stage >= PARKED && dice_one_in(&w->dice, 8))
+        release(w, c);
+    else
+        advance(w, c);
+}
+
+/* With no more arrivals or releases, every request must finish. */
+static void drain(world *w)
+{
+    for (uint32_t round = 0, left = 1; left; round++) {
+        assert_true(round < 4 * CLIENTS * MAX_CONTEXT);
+        left = 0;
+        for (client *c = w->clients; c < w->clients + CLIENTS; c++) {
+            advance(w, c);
+            left += c->stage != ABSENT;
+        }
+        if (!w->step)
+            plan(w);
+        if (w->step)
+            complete(w);
+    }
+    assert_int_equal(engine_get_usage(w->engine).held_pages, 0);
+}
+
+static void pages_and_results_are_right_in_any_order_of_events(void **state)
+{
+    (void)state;
+    tally seen = {0};
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        world w = {.dice = {seed}, .tally = &seen};
+        w.config.page_tokens = dice_between(&w.dice, 1, MAX_PAGE_TOKENS);
+        w.config.page_count = dice_between(&w.dice, 1, MAX_PAGES);
+        w.config.max_sequences = dice_between(&w.dice, 1, CLIENTS);
+        w.config.max_rows = dice_between(&w.dice, 1, seed % 2 ? 4 : 32);
+        w.config.stall_rows = dice_between(&w.dice, 1, 8);
+        w.config.prefix_caching = !dice_one_in(&w.dice, 5);
+        w.config.max_context = MAX_CONTEXT;
+        w.config.vocab_size = VOCAB;
+        w.engine = engine_create(&w.config);
+        for (int i = 0; i < 1000; i++)
+            move(&w);
+        if (seed % 4) /* The rest are destroyed in mid-flight. */
+            drain(&w);
+        engine_destroy(w.engine);
+    }
+    const uint32_t counts[] = {seen.finishes, seen.preemptions, seen.cached_tokens, seen.scores,
+                               seen.orphans,  seen.hand_offs,   seen.refusals};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        assert_in_range(counts[i], 200, UINT32_MAX);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(pages_and_results_are_right_in_any_order_of_events),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
