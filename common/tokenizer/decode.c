@@ -1,4 +1,5 @@
 /* From ids to text. */
+#include "base/utf8.h"
 #include "tokenizer/parts.h"
 
 uint32_t tokenizer_size(const tokenizer *t)
@@ -18,46 +19,30 @@ bool tokenizer_is_special(const tokenizer *t, uint32_t id)
     return id < t->vocabulary.count && t->vocabulary.tokens[id].special;
 }
 
-/* The size of the character that a byte begins, or 0 if it begins none. */
-static unsigned character_size(uint8_t lead)
+static void push_byte(tokenizer_stream *stream, uint8_t byte, buffer *text)
 {
-    return lead < 0x80   ? 1
-           : lead < 0xC2 ? 0
-           : lead < 0xE0 ? 2
-           : lead < 0xF0 ? 3
-           : lead < 0xF5 ? 4
-                         : 0;
-}
-
-/* The second byte's range rules out overlong forms, surrogates and values past U+10FFFF. */
-static bool continues(const tokenizer_stream *stream, uint8_t byte)
-{
-    uint8_t lead = stream->pending_count == 1 ? stream->pending[0] : 0;
-    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-    return byte >= low && byte <= high;
+    stream->pending[stream->pending_count++] = byte;
+    size_t length;
+    if (utf8_measure((const char *)stream->pending, stream->pending_count, &length)) {
+        buffer_append(text, stream->pending, length);
+        stream->pending_count = 0;
+    } else if (length < stream->pending_count) { /* It cuts a character short, and starts anew. */
+        tokenizer_stream_flush(stream, text);
+        push_byte(stream, byte, text);
+    } else if (stream->pending[0] < 0xC2 || stream->pending[0] > 0xF4) { /* It starts none. */
+        tokenizer_stream_flush(stream, text);
+    }
 }
 
 void tokenizer_stream_push(tokenizer_stream *stream, const char *bytes, size_t size, buffer *text)
 {
-    for (size_t i = 0; i < size; i++) {
-        uint8_t byte = bytes[i];
-        if (!continues(stream, byte))
-            tokenizer_stream_flush(stream, text);
-        stream->pending[stream->pending_count++] = byte;
-        unsigned needed = character_size(stream->pending[0]);
-        if (needed == 0) {
-            tokenizer_stream_flush(stream, text);
-        } else if (needed == stream->pending_count) {
-            buffer_append(text, stream->pending, needed);
-            stream->pending_count = 0;
-        }
-    }
+    for (size_t i = 0; i < size; i++)
+        push_byte(stream, bytes[i], text);
 }
 
 void tokenizer_stream_flush(tokenizer_stream *stream, buffer *text)
 {
     if (stream->pending_count > 0)
-        buffer_puts(text, "\xEF\xBF\xBD");
+        buffer_puts(text, UTF8_REPLACEMENT);
     stream->pending_count = 0;
 }

@@ -1,7 +1,6 @@
 /* From text to ids. */
-#include <utf8proc.h>
-
 #include "base/mem.h"
+#include "base/utf8.h"
 #include "tokenizer/nfc.h"
 #include "tokenizer/parts.h"
 
@@ -72,14 +71,9 @@ static status check_text(const char *text, size_t size)
     if (size > MAX_TEXT_BYTES)
         return FAIL(STATUS_INVALID, "the text has %zu bytes, and the limit is %d; send less", size,
                     MAX_TEXT_BYTES);
-    for (size_t at = 0; at < size;) {
-        utf8proc_int32_t c;
-        utf8proc_ssize_t step =
-            utf8proc_iterate((const utf8proc_uint8_t *)text + at, size - at, &c);
-        if (step < 0)
+    for (size_t at = 0, length; at < size; at += length)
+        if (!utf8_measure(text + at, size - at, &length))
             return FAIL(STATUS_INVALID, "the text is not UTF-8 at byte %zu", at);
-        at += step;
-    }
     return STATUS_OK;
 }
 
