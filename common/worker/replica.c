@@ -1,0 +1,123 @@
+#include "worker/replica.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "hub/hub.h"
+
+/* Enough rows to run the matrix kernels near their peak, and few enough that the streams in the
+ * same step barely pause. */
+enum { STALL_ROWS = 256 };
+
+#define DEFAULT_POOL_BYTES (UINT64_C(4) << 30)
+
+static status open_device(worker_replica *replica, const worker_options *options)
+{
+    if (options->device == WORKER_DEVICE_CUDA)
+        return FAIL(STATUS_UNSUPPORTED, "--device cuda: this build has no CUDA back end; "
+                                        "use --device cpu");
+    compute_options cpu = {options->thread_count, options->cpus};
+    return compute_open_cpu(&cpu, &replica->device);
+}
+
+static status open_model(worker_replica *replica, const worker_options *options)
+{
+    bool dummy = options->load_format == WORKER_LOAD_DUMMY;
+    char *folder;
+    TRY(hub_find(options->model, options->revision, dummy ? HUB_METADATA : HUB_WEIGHTS, &folder));
+    model_options checkpoint = {
+        .folder = folder, .dummy = dummy, .share = options->share_weights, .world_size = 1};
+    status result = model_open(&checkpoint, &replica->model);
+    free(folder);
+    return result;
+}
+
+static uint32_t default_page_count(const engine_config *config, const compute_kv_group *kv)
+{
+    uint64_t page_bytes = compute_kv_row_bytes(kv) * kv->layer_count * config->page_tokens;
+    uint64_t memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    uint64_t context = howmany(config->max_context, config->page_tokens);
+    uint64_t wanted = MAX(context, MIN(DEFAULT_POOL_BYTES / page_bytes, 1 << 15));
+    return MAX(1, MIN(wanted, memory_bytes / 4 / page_bytes));
+}
+
+static status configure(worker_replica *replica, const worker_options *options)
+{
+    const model_info *info = model_get_info(replica->model);
+    if (options->max_context > info->max_context)
+        return FAIL(STATUS_INVALID,
+                    "--max-model-len %u is more than the %u positions that the model's config.json "
+                    "allows; lower it, or set rope_scaling there",
+                    options->max_context, info->max_context);
+
+    engine_config *config = &replica->config;
+    *config = (engine_config){
+        .page_tokens = 16U << options->page_size_index,
+        .page_count = options->page_count,
+        .max_sequences = options->max_sequences,
+        .max_context = options->max_context ? options->max_context : info->max_context,
+        .vocab_size = info->vocab_size,
+        .max_rows = options->max_rows,
+        .stall_rows = MIN(STALL_ROWS, options->max_rows),
+        .prefix_caching = options->prefix_caching,
+    };
+    if (!config->page_count)
+        config->page_count = default_page_count(config, &info->kv);
+    replica->kv = info->kv;
+    return STATUS_OK;
+}
+
+static status reserve(worker_replica *replica)
+{
+    const engine_config *config = &replica->config;
+    compute_limits limits = {
+        .kv = replica->kv,
+        .page_tokens = config->page_tokens,
+        .page_count = config->page_count,
+        .max_rows = config->max_rows,
+        .max_sequences = config->max_sequences,
+        .max_context = config->max_context,
+        .query_head_count = model_get_info(replica->model)->query_head_count,
+        .vocab_size = config->vocab_size,
+    };
+    return replica->device->ops->reserve(replica->device, &limits);
+}
+
+static void announce(const worker_replica *replica, uint64_t load_ns)
+{
+    const model_info *info = model_get_info(replica->model);
+    const engine_config *config = &replica->config;
+    uint64_t pool_tokens = (uint64_t)config->page_count * config->page_tokens;
+    log_info("loaded %s (%.0f MB) in %.2f s on %s; the KV pool holds %" PRIu64 " tokens",
+             info->architecture, info->weight_bytes / 1e6, clock_seconds(load_ns),
+             replica->device->description, pool_tokens);
+    if (pool_tokens < config->max_context)
+        log_warning("the KV pool is smaller than the context of %u tokens, so longer requests are "
+                    "refused; raise --num-gpu-blocks-override or lower --max-model-len",
+                    config->max_context);
+}
+
+status worker_replica_load(worker_replica *replica, const worker_options *options)
+{
+    TRY(open_device(replica, options));
+    TRY(open_model(replica, options));
+    TRY(configure(replica, options));
+    uint64_t start_ns = clock_now_ns();
+    TRY(model_load(replica->model, replica->device, replica->config.max_rows));
+    TRY(reserve(replica));
+    model_describe(replica->model, &replica->identity);
+    announce(replica, clock_now_ns() - start_ns);
+    return STATUS_OK;
+}
+
+void worker_replica_free(worker_replica *replica)
+{
+    if (replica->model)
+        model_destroy(replica->model);
+    if (replica->device)
+        replica->device->ops->destroy(replica->device);
+    buffer_free(&replica->identity);
+}

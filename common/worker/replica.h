@@ -1,0 +1,21 @@
+/* replica.h: one copy of a model on a device, with a KV pool sized from the command line. */
+#ifndef WORKER_REPLICA_H
+#define WORKER_REPLICA_H
+
+#include "engine/engine.h"
+#include "model/model.h"
+#include "worker/options.h"
+
+typedef struct {
+    compute *device;
+    model *model;
+    compute_kv_group kv;
+    engine_config config; /* For the engine that will plan its steps. */
+    buffer identity;      /* See wire/identity.h. */
+} worker_replica;
+
+/* Fills a zeroed replica, downloading the model if need be. Free it even after a failure. */
+status worker_replica_load(worker_replica *replica, const worker_options *options);
+void worker_replica_free(worker_replica *replica);
+
+#endif

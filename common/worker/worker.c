@@ -1,0 +1,295 @@
+#include "worker/worker.h"
+
+#include <signal.h>
+#include <sodium.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "wire/link.h"
+#include "worker/runner.h"
+
+typedef struct process process;
+
+typedef struct {
+    process *process;
+    uint32_t index;
+    address at;
+    wire_endpoint *dialler;
+    wire_link *link; /* NULL while it is down. */
+} router;
+
+struct process {
+    worker worker; /* First, so that a worker is also its process. */
+    const worker_role *role;
+    void *self; /* The role's state; NULL until the model is loaded. */
+    router routers[WORKER_MAX_ROUTERS];
+    wire_message ready;
+    wire_load load; /* As last reported. */
+    worker_runner *runner;
+    bool stepping;
+    struct event *wake;
+    int exit_status;
+};
+
+static void fail(void *user, const char *message)
+{
+    process *p = user;
+    log_error("%s", message);
+    p->exit_status = EXIT_FAILURE;
+    event_base_loopbreak(p->worker.loop);
+}
+
+/* Talking to routers */
+
+static void broadcast(process *p, const wire_message *message)
+{
+    for (uint32_t i = 0; i < p->worker.router_count; i++)
+        if (p->routers[i].link)
+            wire_send(p->routers[i].link, message);
+}
+
+static void report_load(process *p)
+{
+    engine_usage usage = engine_get_usage(p->worker.engine);
+    wire_load load = {usage.sequence_count, usage.free_pages, usage.cached_pages, usage.held_pages};
+    if (memcmp(&load, &p->load, sizeof load) != 0) {
+        p->load = load;
+        broadcast(p, &(wire_message){.kind = WIRE_LOAD, .load = load});
+    }
+}
+
+void worker_send(worker *w, uint32_t router_index, const wire_message *message)
+{
+    process *p = (process *)w;
+    /* The router asks again when the load falls, so it must know the load that refused it. */
+    if (message->kind == WIRE_REFUSED)
+        report_load(p);
+    if (p->routers[router_index].link)
+        wire_send(p->routers[router_index].link, message);
+}
+
+static void *on_opened(void *user, wire_link *link)
+{
+    router *r = user;
+    process *p = r->process;
+    log_info("joined the router at %s", r->at.text);
+    r->link = link;
+    wire_send(link, &(wire_message){.kind = WIRE_HELLO,
+                                    .hello = {p->worker.transfer.worker, p->role->role, getpid()}});
+    if (p->self) {
+        wire_send(link, &p->ready);
+        wire_send(link, &(wire_message){.kind = WIRE_LOAD, .load = p->load});
+    }
+    return r;
+}
+
+static void on_received(void *peer, const wire_message *message)
+{
+    router *r = peer;
+    process *p = r->process;
+    if (message->kind == WIRE_REJECT) {
+        status_set_message("the router at %s refused this worker: %s", r->at.text,
+                           message->reject.reason);
+        fail(p, status_message());
+    } else if (p->self) {
+        p->role->received(p->self, r->index, message);
+        worker_wake(&p->worker);
+    }
+}
+
+static void on_lost(void *peer)
+{
+    router *r = peer;
+    process *p = r->process;
+    log_info("left the router at %s", r->at.text);
+    r->link = NULL;
+    if (p->self) {
+        p->role->router_lost(p->self, r->index);
+        worker_wake(&p->worker);
+    }
+}
+
+/* Steps */
+
+static void deliver_events(process *p)
+{
+    engine_event event;
+    while (engine_next_event(p->worker.engine, &event))
+        if (p->role->event)
+            p->role->event(p->self, &event);
+}
+
+static void advance(process *p)
+{
+    if (!p->stepping) {
+        const engine_step *step = engine_plan(p->worker.engine);
+        if (step)
+            worker_runner_submit(p->runner, step);
+        p->stepping = step != NULL;
+        deliver_events(p);
+    } else if (engine_step_is_orphaned(p->worker.engine)) {
+        worker_runner_abandon(p->runner);
+    }
+    report_load(p);
+}
+
+/* Planning waits for the end of the loop's turn, so that what arrived together runs together. */
+void worker_wake(worker *w)
+{
+    event_active(((process *)w)->wake, 0, 0);
+}
+
+static void on_wake(evutil_socket_t fd, short events, void *user)
+{
+    (void)fd, (void)events;
+    advance(user);
+}
+
+static void on_stored(void *user, uint32_t layer_count)
+{
+    process *p = user;
+    p->role->stored(p->self, layer_count);
+}
+
+static void on_finished(void *user)
+{
+    process *p = user;
+    p->stepping = false;
+    engine_complete(p->worker.engine);
+    deliver_events(p);
+    if (p->role->stepped)
+        p->role->stepped(p->self);
+    advance(p);
+}
+
+static void on_loaded(void *user, const worker_replica *replica)
+{
+    process *p = user;
+    const engine_config *config = &replica->config;
+    p->worker.replica = replica;
+    p->worker.engine = engine_create(config);
+    p->worker.transfer.identity = buffer_text(&replica->identity);
+    p->ready = (wire_message){
+        .kind = WIRE_READY,
+        .ready.identity = p->worker.transfer.identity,
+        .ready.limits = {config->vocab_size, config->max_context, config->max_sequences,
+                         config->page_tokens, config->page_count},
+        .ready.kv_address = "",
+    };
+    if (p->role->start(&p->worker, &p->ready, &p->self) != STATUS_OK) {
+        fail(p, status_message());
+        return;
+    }
+    broadcast(p, &p->ready);
+    report_load(p);
+}
+
+/* Starting and stopping */
+
+static status parse_routers(process *p, const char *list)
+{
+    char *copy = mem_printf("%s", list ? list : ""), *rest;
+    status result = STATUS_OK;
+    for (char *word = strtok_r(copy, ", ", &rest); word && result == STATUS_OK;
+         word = strtok_r(NULL, ", ", &rest)) {
+        uint32_t index = p->worker.router_count++;
+        if (index == WORKER_MAX_ROUTERS) {
+            result = FAIL(STATUS_INVALID, "--router takes at most %d", WORKER_MAX_ROUTERS);
+            break;
+        }
+        p->routers[index] = (router){.process = p, .index = index};
+        result = address_parse_link("--router", word, &p->routers[index].at);
+    }
+    free(copy);
+    if (!p->worker.router_count)
+        return FAIL(STATUS_INVALID, "--router is missing: give the address that "
+                                    "`baton router` has after --cluster-listen");
+    return result;
+}
+
+static bool parse_command_line(process *p, worker_options *options, int argc, char **argv)
+{
+    const worker_role *role = p->role;
+    const option_group groups[] = {
+        {.title = "Joining", .options = worker_join_options, .target = options},
+        {.title = "Engine", .options = worker_engine_options, .target = options},
+        {.title = "Receiving KV", .options = role->options, .target = options},
+    };
+    const option_command command = {role->usage, role->about, &options->model, groups,
+                                    COUNT_OF(groups) - !role->options};
+    if (!options_parse(&command, argc, argv, &p->exit_status))
+        return false;
+    if (parse_routers(p, options->routers) != STATUS_OK ||
+        (role->check && role->check(options) != STATUS_OK)) {
+        p->exit_status = options_refuse(&command);
+        return false;
+    }
+    return true;
+}
+
+static status start(process *p)
+{
+    static const wire_handlers link_handlers = {on_opened, on_received, on_lost};
+    const worker_runner_handlers runner_handlers = {on_loaded, p->role->stored ? on_stored : NULL,
+                                                    on_finished, fail};
+    worker *w = &p->worker;
+    w->transfer.transport = worker_transport_name(w->options);
+    TRY(kvx_check_transport(w->transfer.transport));
+    if (sodium_init() < 0)
+        return FAIL(STATUS_SYSTEM, "libsodium cannot start");
+    randombytes_buf(&w->transfer.worker, sizeof w->transfer.worker);
+    w->transfer.worker |= 1; /* 0 means no worker. */
+
+    TRY(worker_runner_create(w->loop, w->options, &runner_handlers, p, &p->runner));
+    for (router *r = p->routers; r < p->routers + w->router_count; r++)
+        TRY(wire_dial(w->loop, &r->at, &link_handlers, r, &r->dialler));
+    return STATUS_OK;
+}
+
+static void stop(process *p)
+{
+    for (uint32_t i = 0; i < p->worker.router_count; i++)
+        wire_close(p->routers[i].dialler);
+    p->role->stop(p->self);
+    worker_runner_destroy(p->runner);
+    engine_destroy(p->worker.engine);
+}
+
+static void on_signal(evutil_socket_t number, short events, void *loop)
+{
+    (void)number, (void)events;
+    event_base_loopbreak(loop);
+}
+
+int worker_main(const worker_role *role, int argc, char **argv)
+{
+    worker_options options = {0};
+    process p = {.worker.options = &options, .role = role};
+    if (!parse_command_line(&p, &options, argc, argv))
+        return p.exit_status;
+
+    struct event_base *loop = p.worker.loop = event_base_new();
+    struct event *term = evsignal_new(loop, SIGTERM, on_signal, loop);
+    struct event *interrupt = evsignal_new(loop, SIGINT, on_signal, loop);
+    event_add(term, NULL);
+    event_add(interrupt, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    p.wake = event_new(loop, -1, 0, on_wake, &p);
+
+    if (start(&p) == STATUS_OK)
+        event_base_dispatch(loop);
+    else
+        fail(&p, status_message());
+
+    /* A load or a download may be under way. Neither can be interrupted, and neither minds. */
+    if (!p.self)
+        _exit(p.exit_status);
+    stop(&p);
+    event_free(p.wake);
+    event_free(interrupt);
+    event_free(term);
+    event_base_free(loop);
+    return p.exit_status;
+}

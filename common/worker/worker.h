@@ -1,0 +1,52 @@
+/* worker.h: all that prefilld and decoded have in common: the command line, the links to routers,
+ * and the loop that has the engine plan a step and the runner compute it. A role adds the rest.
+ * Everything here happens on the loop's thread. */
+#ifndef WORKER_WORKER_H
+#define WORKER_WORKER_H
+
+#include "kvtransfer/kvx.h"
+#include "worker/replica.h"
+
+enum { WORKER_MAX_ROUTERS = 32 };
+
+/* What a role works with, from `start` until `stop`. */
+typedef struct {
+    const worker_options *options;
+    struct event_base *loop;
+    const worker_replica *replica;
+    engine *engine;
+    kvx_config transfer;
+    uint32_t router_count;
+} worker;
+
+/* A router is known by its index in --router. */
+typedef struct {
+    wire_role role;
+    const char *usage, *about;
+    const option *options; /* Its own flags, or NULL. */
+
+    /* Checks those flags, before anything slow is done. May be NULL. */
+    status (*check)(const worker_options *options);
+    /* Once the model is loaded. Adds the role's part to the message that routers will get. */
+    status (*start)(worker *w, wire_message *ready, void **self);
+    void (*stop)(void *self);
+
+    void (*received)(void *self, uint32_t router, const wire_message *message);
+    void (*router_lost)(void *self, uint32_t router); /* Its requests are void. */
+
+    /* Any of these may be NULL. */
+    void (*event)(void *self, const engine_event *event);
+    void (*stored)(void *self, uint32_t layer_count); /* So many layers of the step under way. */
+    void (*stepped)(void *self);
+} worker_role;
+
+/* The whole of a daemon's life. Returns its exit status. */
+int worker_main(const worker_role *role, int argc, char **argv);
+
+/* Dropped if the link to that router is down. */
+void worker_send(worker *w, uint32_t router, const wire_message *message);
+
+/* Says that the engine may have changed, for a role that changed it outside its own handlers. */
+void worker_wake(worker *w);
+
+#endif

@@ -1,0 +1,278 @@
+#include "decode/decoder.h"
+
+#include <assert.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/mem.h"
+#include "worker/handoff.h"
+
+typedef struct {
+    uint64_t grant, sender;
+    uint64_t first_frame_ns, heard_ns;
+    uint64_t size_bytes;
+    uint32_t next_token[]; /* For each layer: its frames must come in order and leave no gap. */
+} handoff;
+
+typedef struct job {
+    TAILQ_ENTRY(job) link;
+    uint32_t router;
+    uint64_t request;
+    uint32_t attempt;
+    engine_sequence *sequence;
+    handoff *handoff; /* While it is parked. */
+} job;
+
+TAILQ_HEAD(job_list, job);
+
+struct decoder {
+    engine *engine;
+    compute_kv_group kv;
+    uint64_t timeout_ns;
+    decoder_actions actions;
+    struct job_list parked, running;
+    uint64_t last_grant;
+};
+
+static void reply(decoder *d, const job *j, wire_message message)
+{
+    message.request = j->request;
+    message.attempt = j->attempt;
+    d->actions.send(d->actions.user, j->router, &message);
+}
+
+static void forget(decoder *d, job *j)
+{
+    TAILQ_REMOVE(j->handoff ? &d->parked : &d->running, j, link);
+    free(j->handoff);
+    free(j);
+}
+
+static void cancel(decoder *d, job *j)
+{
+    engine_release(d->engine, j->sequence);
+    forget(d, j);
+}
+
+/* The hand-off */
+
+/* The last token is run here as an ordinary step, which gives the first logits. */
+static uint32_t handoff_end(const job *j)
+{
+    return j->sequence->request->token_count - 1;
+}
+
+static wire_grant grant_handoff(decoder *d, job *j, uint64_t sender, uint64_t now_ns)
+{
+    handoff *h = j->handoff = mem_alloc(1, sizeof *h + d->kv.layer_count * sizeof h->next_token[0]);
+    h->grant = ++d->last_grant;
+    h->sender = sender;
+    h->heard_ns = now_ns;
+    for (uint32_t layer = 0; layer < d->kv.layer_count; layer++)
+        h->next_token[layer] = j->sequence->cached_count;
+    TAILQ_INSERT_TAIL(&d->parked, j, link);
+    return (wire_grant){h->grant, j->sequence->cached_count};
+}
+
+static void run(decoder *d, job *j, uint32_t computed_count)
+{
+    TAILQ_INSERT_TAIL(&d->running, j, link);
+    engine_resume(d->engine, j->sequence, computed_count);
+}
+
+static void end_handoff(decoder *d, job *j, wire_fault fault)
+{
+    handoff *h = j->handoff;
+    uint64_t duration_ns = h->size_bytes ? h->heard_ns - h->first_frame_ns : 0;
+    reply(d, j,
+          (wire_message){.kind = WIRE_RECEIVED, .received = {fault, h->size_bytes, duration_ns}});
+    TAILQ_REMOVE(&d->parked, j, link);
+    j->handoff = NULL;
+    free(h);
+    run(d, j, fault == WIRE_FAULT_NONE ? handoff_end(j) : j->sequence->cached_count);
+}
+
+/* NULL for whatever comes late: the pages that it was meant for may be another request's now. */
+static job *hear_of_grant(decoder *d, uint64_t sender, uint64_t grant, uint64_t now_ns)
+{
+    job *j;
+    TAILQ_FOREACH (j, &d->parked, link)
+        if (j->handoff->grant == grant && j->handoff->sender == sender) {
+            j->handoff->heard_ns = now_ns;
+            break;
+        }
+    return j;
+}
+
+static bool frame_is_expected(const decoder *d, const job *j, const kvx_label *label)
+{
+    return label->layer < d->kv.layer_count &&
+           label->first_token == j->handoff->next_token[label->layer] &&
+           label->token_count <= handoff_end(j) - label->first_token &&
+           label->size_bytes == label->token_count * compute_kv_row_bytes(&d->kv);
+}
+
+void decoder_on_frame(decoder *d, uint64_t sender, const kvx_label *label, const void *frame,
+                      uint64_t now_ns)
+{
+    job *j = hear_of_grant(d, sender, label->grant, now_ns);
+    if (!j)
+        return;
+    compute_kv_span span = {j->sequence->pages, label->layer, label->first_token,
+                            label->token_count};
+    if (!frame_is_expected(d, j, label) ||
+        d->actions.unpack(d->actions.user, &span, frame) != label->checksum) {
+        end_handoff(d, j, WIRE_FAULT_CORRUPT);
+        return;
+    }
+    handoff *h = j->handoff;
+    if (!h->size_bytes)
+        h->first_frame_ns = now_ns;
+    h->size_bytes += label->size_bytes;
+    h->next_token[label->layer] += label->token_count;
+}
+
+static bool commit_holds(const decoder *d, const job *j, const kvx_note *commit)
+{
+    for (uint32_t layer = 0; layer < d->kv.layer_count; layer++)
+        if (j->handoff->next_token[layer] != handoff_end(j))
+            return false;
+    const token_request *request = j->sequence->request;
+    uint8_t digest[KVX_DIGEST_BYTES];
+    handoff_digest(request->salt, request->tokens, handoff_end(j), digest);
+    return memcmp(digest, commit->digest, sizeof digest) == 0;
+}
+
+void decoder_on_note(decoder *d, uint64_t sender, const kvx_note *note, uint64_t now_ns)
+{
+    job *j = hear_of_grant(d, sender, note->grant, now_ns);
+    if (j && note->kind == KVX_COMMIT)
+        end_handoff(d, j, commit_holds(d, j, note) ? WIRE_FAULT_NONE : WIRE_FAULT_CORRUPT);
+    else if (j && note->kind == KVX_ABORT)
+        end_handoff(d, j, WIRE_FAULT_LOST);
+}
+
+void decoder_on_pair_broken(decoder *d, uint64_t sender, wire_fault fault)
+{
+    for (job *j = TAILQ_FIRST(&d->parked), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->handoff->sender == sender)
+            end_handoff(d, j, fault);
+    }
+}
+
+bool decoder_on_tick(decoder *d, uint64_t now_ns)
+{
+    for (job *j = TAILQ_FIRST(&d->parked), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (now_ns - j->handoff->heard_ns >= d->timeout_ns)
+            end_handoff(d, j, WIRE_FAULT_TIMEOUT);
+    }
+    return !TAILQ_EMPTY(&d->parked);
+}
+
+/* Requests */
+
+static bool wants_handoff(const job *j, const wire_message *admit)
+{
+    uint32_t lacking = handoff_end(j) - j->sequence->cached_count;
+    return admit->admit.prefill && lacking >= MAX(admit->admit.min_tokens, 1) &&
+           admit->admit.request.prompt_top_count == TOKEN_NO_LOGPROBS;
+}
+
+static void admit(decoder *d, uint32_t router, const wire_message *message, uint64_t now_ns)
+{
+    job *j = mem_alloc(1, sizeof *j);
+    *j = (job){.router = router, .request = message->request, .attempt = message->attempt};
+    status result =
+        engine_admit(d->engine, &message->admit.request, ENGINE_GENERATE, j, &j->sequence);
+    if (result != STATUS_OK) {
+        wire_message refused = {.kind = WIRE_REFUSED};
+        wire_message ended = {.kind = WIRE_ENDED, .ended = {TOKEN_FINISH_ERROR, status_message()}};
+        reply(d, j, result == STATUS_AGAIN ? refused : ended);
+        free(j);
+        return;
+    }
+
+    wire_message admitted = {.kind = WIRE_ADMITTED,
+                             .admitted.cached_count = j->sequence->cached_count};
+    if (wants_handoff(j, message))
+        admitted.admitted.grant = grant_handoff(d, j, message->admit.prefill, now_ns);
+    else
+        run(d, j, j->sequence->cached_count);
+    reply(d, j, admitted);
+}
+
+static job *find(struct job_list *list, uint32_t router, const wire_message *message)
+{
+    job *j;
+    TAILQ_FOREACH (j, list, link)
+        if (j->router == router && j->request == message->request && j->attempt == message->attempt)
+            break;
+    return j;
+}
+
+void decoder_on_message(decoder *d, uint32_t router, const wire_message *message, uint64_t now_ns)
+{
+    if (message->kind == WIRE_ADMIT) {
+        admit(d, router, message, now_ns);
+        return;
+    }
+    job *j = find(&d->parked, router, message);
+    if (message->kind == WIRE_RECALL && j) {
+        wire_fault fault = message->recall.fault;
+        end_handoff(d, j, fault == WIRE_FAULT_NONE ? WIRE_FAULT_LOST : fault);
+    } else if (message->kind == WIRE_CANCEL) {
+        j = j ? j : find(&d->running, router, message);
+        if (j)
+            cancel(d, j);
+    }
+}
+
+static void cancel_all_from(decoder *d, struct job_list *list, uint32_t router)
+{
+    for (job *j = TAILQ_FIRST(list), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->router == router)
+            cancel(d, j);
+    }
+}
+
+void decoder_on_router_lost(decoder *d, uint32_t router)
+{
+    cancel_all_from(d, &d->parked, router);
+    cancel_all_from(d, &d->running, router);
+}
+
+void decoder_on_event(decoder *d, const engine_event *event)
+{
+    job *j = event->user;
+    wire_message message = {.kind = WIRE_PREEMPTED};
+    if (event->kind == ENGINE_SCORED || event->kind == ENGINE_DREW) {
+        message = (wire_message){.kind = event->kind == ENGINE_DREW ? WIRE_TOKEN : WIRE_SCORE,
+                                 .token = {event->position, *event->result, event->finish}};
+    } else if (event->kind == ENGINE_ENDED) {
+        const char *reason =
+            event->finish == TOKEN_FINISH_ERROR ? "the model's logits are not finite" : "";
+        message = (wire_message){.kind = WIRE_ENDED, .ended = {event->finish, reason}};
+    }
+    reply(d, j, message);
+    if (event->kind == ENGINE_PREEMPTED || event->finish != TOKEN_FINISH_NONE)
+        forget(d, j);
+}
+
+decoder *decoder_create(engine *e, const compute_kv_group *kv, uint64_t timeout_ns,
+                        const decoder_actions *actions)
+{
+    decoder *d = mem_alloc(1, sizeof *d);
+    *d = (decoder){.engine = e, .kv = *kv, .timeout_ns = timeout_ns, .actions = *actions};
+    TAILQ_INIT(&d->parked);
+    TAILQ_INIT(&d->running);
+    return d;
+}
+
+void decoder_destroy(decoder *d)
+{
+    assert(TAILQ_EMPTY(&d->parked) && TAILQ_EMPTY(&d->running));
+    free(d);
+}

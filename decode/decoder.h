@@ -1,0 +1,42 @@
+/* decoder.h: a decode worker's policy, and the receiving half of the hand-off.
+ *
+ * A state machine over an engine: messages, frames and the time go in, and it acts through
+ * decoder_actions. It touches no socket, clock or device.
+ *
+ * A request that is granted a hand-off waits, parked, with all its pages reserved. Frames are
+ * written only while their grant stands, and the pages are used only after a commit that matches
+ * the prompt, when every layer is complete. After any fault the grant is gone for good and the
+ * prompt is computed here, over whatever did arrive. */
+#ifndef DECODE_DECODER_H
+#define DECODE_DECODER_H
+
+#include "engine/engine.h"
+#include "kvtransfer/kvx.h"
+
+typedef struct decoder decoder;
+
+typedef struct {
+    void (*send)(void *user, uint32_t router, const wire_message *message);
+    /* Writes a frame into its pages, and returns its checksum. */
+    uint64_t (*unpack)(void *user, const compute_kv_span *span, const void *frame);
+    void *user;
+} decoder_actions;
+
+/* A hand-off is given up once nothing has been heard of it for timeout_ns. */
+decoder *decoder_create(engine *e, const compute_kv_group *kv, uint64_t timeout_ns,
+                        const decoder_actions *actions);
+void decoder_destroy(decoder *d); /* Once every router has been lost. */
+
+void decoder_on_message(decoder *d, uint32_t router, const wire_message *message, uint64_t now_ns);
+void decoder_on_router_lost(decoder *d, uint32_t router);
+void decoder_on_event(decoder *d, const engine_event *event);
+
+void decoder_on_frame(decoder *d, uint64_t sender, const kvx_label *label, const void *frame,
+                      uint64_t now_ns);
+void decoder_on_note(decoder *d, uint64_t sender, const kvx_note *note, uint64_t now_ns);
+void decoder_on_pair_broken(decoder *d, uint64_t sender, wire_fault fault);
+
+/* Gives up overdue hand-offs. Returns false if none is left, so that ticks may stop. */
+bool decoder_on_tick(decoder *d, uint64_t now_ns);
+
+#endif

@@ -1,0 +1,135 @@
+/* decoded: connects the decoder to its routers, its prefill workers, its device and the clock. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "decode/decoder.h"
+#include "worker/worker.h"
+
+#define TICK_NS (100 * NS_PER_MS)
+
+typedef struct {
+    worker *worker;
+    decoder *decoder;
+    kvx_receiver *receiver;
+    address listen, advertise;
+    struct event *tick;
+} decoded;
+
+static void send_message(void *user, uint32_t router, const wire_message *message)
+{
+    worker *w = ((decoded *)user)->worker;
+    worker_send(w, router, message);
+    if (message->kind == WIRE_RECEIVED)
+        worker_wake(w); /* A parked sequence can run now. */
+}
+
+static uint64_t unpack(void *user, const compute_kv_span *span, const void *frame)
+{
+    compute *device = ((decoded *)user)->worker->replica->device;
+    return device->ops->kv_unpack(device, span, frame);
+}
+
+static void on_frame(void *user, uint64_t sender, const kvx_label *label, const void *frame)
+{
+    decoder_on_frame(((decoded *)user)->decoder, sender, label, frame, clock_now_ns());
+}
+
+static void on_note(void *user, uint64_t sender, const kvx_note *note)
+{
+    decoder_on_note(((decoded *)user)->decoder, sender, note, clock_now_ns());
+}
+
+static void on_broken(void *user, uint64_t sender, wire_fault fault)
+{
+    decoder_on_pair_broken(((decoded *)user)->decoder, sender, fault);
+}
+
+static void on_tick(evutil_socket_t fd, short events, void *user)
+{
+    decoded *self = user;
+    (void)fd, (void)events;
+    if (!decoder_on_tick(self->decoder, clock_now_ns()))
+        event_del(self->tick);
+}
+
+static void on_message(void *user, uint32_t router, const wire_message *message)
+{
+    decoded *self = user;
+    struct timeval period = clock_timeval(TICK_NS);
+    decoder_on_message(self->decoder, router, message, clock_now_ns());
+    if (!evtimer_pending(self->tick, NULL))
+        event_add(self->tick, &period);
+}
+
+static void on_router_lost(void *user, uint32_t router)
+{
+    decoder_on_router_lost(((decoded *)user)->decoder, router);
+}
+
+static void on_event(void *user, const engine_event *event)
+{
+    decoder_on_event(((decoded *)user)->decoder, event);
+}
+
+static status parse_addresses(const worker_options *options, decoded *self)
+{
+    TRY(address_parse_link("--kv-listen", options->kv_listen, &self->listen));
+    if (!options->kv_advertise)
+        return STATUS_OK;
+    return address_parse_link("--kv-advertise", options->kv_advertise, &self->advertise);
+}
+
+static status check(const worker_options *options)
+{
+    return parse_addresses(options, &(decoded){0});
+}
+
+static status start(worker *w, wire_message *ready, void **out)
+{
+    static const kvx_receiver_handlers handlers = {on_frame, on_note, on_broken};
+    decoded *self = mem_alloc(1, sizeof *self);
+    status result = parse_addresses(w->options, self);
+    if (result == STATUS_OK)
+        result = kvx_receiver_create(w->loop, &w->transfer, &self->listen, &handlers, self,
+                                     &self->receiver);
+    if (result != STATUS_OK) {
+        free(self);
+        return result;
+    }
+    log_info("receiving KV at %s", self->listen.text);
+    ready->ready.kv_address = w->options->kv_advertise ? self->advertise.text : self->listen.text;
+
+    self->worker = w;
+    self->decoder = decoder_create(w->engine, &w->replica->kv, w->options->transfer_timeout_ns,
+                                   &(decoder_actions){send_message, unpack, self});
+    self->tick = event_new(w->loop, -1, EV_PERSIST, on_tick, self);
+    *out = self;
+    return STATUS_OK;
+}
+
+static void stop(void *user)
+{
+    decoded *self = user;
+    event_free(self->tick);
+    kvx_receiver_destroy(self->receiver);
+    decoder_destroy(self->decoder);
+    free(self);
+}
+
+int main(int argc, char **argv)
+{
+    static const worker_role role = {
+        .role = WIRE_ROLE_DECODE,
+        .usage = "decoded MODEL --router HOST:PORT[,HOST:PORT...] [FLAG...]",
+        .about = "Generates the replies to a baton router's requests. It takes each prompt's KV "
+                 "from a prefill worker, or computes it itself.",
+        .options = worker_decode_options,
+        .check = check,
+        .start = start,
+        .stop = stop,
+        .received = on_message,
+        .router_lost = on_router_lost,
+        .event = on_event,
+    };
+    return worker_main(&role, argc, argv);
+}

@@ -1,0 +1,102 @@
+/* prefilld: connects the prefiller to its routers, its decode workers, its device and the clock. */
+#include "base/clock.h"
+#include "base/mem.h"
+#include "prefill/pairs.h"
+
+/* A pair may have this many steps' worth of tokens in hand: enough to keep steps full while the
+ * ones before them are sent. */
+enum { PAIR_STEPS = 4 };
+
+static void send_message(void *user, uint32_t router, const wire_message *message)
+{
+    worker_send(((prefill_pairs *)user)->worker, router, message);
+}
+
+static bool is_paired(void *pairs, uint64_t decode)
+{
+    return prefill_pairs_find(pairs, decode) != NULL;
+}
+
+static bool post(void *user, uint64_t decode, const compute_kv_span *span, kvx_label *label)
+{
+    prefill_pairs *pairs = user;
+    compute *device = pairs->worker->replica->device;
+    kvx_sender *sender = prefill_pairs_find(pairs, decode);
+    void *slot = sender ? kvx_sender_slot(sender) : NULL;
+    if (!slot)
+        return false;
+    label->checksum = device->ops->kv_pack(device, span, slot);
+    kvx_sender_post(sender, label);
+    return true;
+}
+
+static void send_note(void *pairs, uint64_t decode, const kvx_note *note)
+{
+    kvx_sender *sender = prefill_pairs_find(pairs, decode);
+    if (sender)
+        kvx_sender_note(sender, note);
+}
+
+static void on_message(void *user, uint32_t router, const wire_message *message)
+{
+    prefill_pairs *pairs = user;
+    if (message->kind == WIRE_PAIR || message->kind == WIRE_UNPAIR)
+        prefill_pairs_on_message(pairs, router, message);
+    else
+        prefiller_on_message(pairs->prefiller, router, message, clock_now_ns());
+}
+
+static void on_router_lost(void *user, uint32_t router)
+{
+    prefill_pairs *pairs = user;
+    prefiller_on_router_lost(pairs->prefiller, router, clock_now_ns());
+    prefill_pairs_on_router_lost(pairs, router);
+}
+
+static void on_stored(void *user, uint32_t layer_count)
+{
+    prefiller_on_stored(((prefill_pairs *)user)->prefiller, layer_count, clock_now_ns());
+}
+
+static void on_stepped(void *user)
+{
+    on_stored(user, 0);
+}
+
+static status start(worker *w, wire_message *ready, void **out)
+{
+    const engine_config *config = &w->replica->config;
+    uint64_t pool_tokens = (uint64_t)config->page_count * config->page_tokens;
+    ready->ready.credit_tokens = MIN(pool_tokens / w->router_count, UINT32_MAX);
+
+    prefill_pairs *pairs = mem_alloc(1, sizeof *pairs);
+    prefiller_actions actions = {send_message, is_paired, post, send_note, pairs};
+    pairs->worker = w;
+    pairs->prefiller =
+        prefiller_create(w->engine, &w->replica->kv, PAIR_STEPS * config->max_rows, &actions);
+    *out = pairs;
+    return STATUS_OK;
+}
+
+static void stop(void *user)
+{
+    prefiller_destroy(((prefill_pairs *)user)->prefiller);
+    free(user);
+}
+
+int main(int argc, char **argv)
+{
+    static const worker_role role = {
+        .role = WIRE_ROLE_PREFILL,
+        .usage = "prefilld MODEL --router HOST:PORT[,HOST:PORT...] [FLAG...]",
+        .about = "Computes the KV of a baton router's prompts, and streams it to the decode "
+                 "workers that will generate the replies.",
+        .start = start,
+        .stop = stop,
+        .received = on_message,
+        .router_lost = on_router_lost,
+        .stored = on_stored,
+        .stepped = on_stepped,
+    };
+    return worker_main(&role, argc, argv);
+}

@@ -1,0 +1,115 @@
+#include "prefill/pairs.h"
+
+#include <assert.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+
+typedef struct prefill_pair {
+    LIST_ENTRY(prefill_pair) link;
+    prefill_pairs *owner;
+    kvx_sender *sender;
+    uint32_t routers;   /* One bit for each that wants it. */
+    wire_message state; /* A WIRE_PAIRED. */
+} pair;
+
+static_assert(WORKER_MAX_ROUTERS <= 32, "a pair's routers are the bits of one word");
+
+static pair *find(prefill_pairs *pairs, uint64_t decode)
+{
+    pair *p;
+    LIST_FOREACH (p, &pairs->list, link)
+        if (p->state.paired.decode == decode)
+            break;
+    return p;
+}
+
+kvx_sender *prefill_pairs_find(prefill_pairs *pairs, uint64_t decode)
+{
+    pair *p = find(pairs, decode);
+    return p && p->state.paired.ready ? p->sender : NULL;
+}
+
+static void report(pair *p)
+{
+    for (uint32_t router = 0; router < p->owner->worker->router_count; router++)
+        if (p->routers & 1U << router)
+            worker_send(p->owner->worker, router, &p->state);
+}
+
+static void on_ready(void *user, const char *transport, uint64_t bytes_per_s)
+{
+    pair *p = user;
+    p->state.paired.ready = true;
+    p->state.paired.transport = transport;
+    p->state.paired.bytes_per_s = bytes_per_s;
+    report(p);
+}
+
+static void on_writable(void *user)
+{
+    prefill_pairs *pairs = ((pair *)user)->owner;
+    prefiller_on_writable(pairs->prefiller, clock_now_ns());
+    worker_wake(pairs->worker);
+}
+
+static void on_broken(void *user, wire_fault fault)
+{
+    pair *p = user;
+    p->state.paired.ready = false;
+    report(p);
+    prefiller_on_pair_broken(p->owner->prefiller, p->state.paired.decode, fault, clock_now_ns());
+    worker_wake(p->owner->worker);
+}
+
+static pair *dial(prefill_pairs *pairs, uint64_t decode, const char *kv_address)
+{
+    static const kvx_sender_handlers handlers = {on_ready, on_writable, on_broken};
+    address at;
+    if (address_parse_link("a decode worker's --kv-advertise", kv_address, &at) != STATUS_OK) {
+        log_warning("%s", status_message());
+        return NULL;
+    }
+    worker *w = pairs->worker;
+    pair *p = mem_alloc(1, sizeof *p);
+    p->owner = pairs;
+    p->state = (wire_message){.kind = WIRE_PAIRED, .paired = {.decode = decode, .transport = ""}};
+    p->sender = kvx_sender_create(w->loop, &w->transfer, decode, &at, &handlers, p);
+    LIST_INSERT_HEAD(&pairs->list, p, link);
+    return p;
+}
+
+static void let_go(pair *p, uint32_t router)
+{
+    p->routers &= ~(1U << router);
+    if (p->routers)
+        return;
+    on_broken(p, WIRE_FAULT_LOST);
+    kvx_sender_destroy(p->sender);
+    LIST_REMOVE(p, link);
+    free(p);
+}
+
+void prefill_pairs_on_message(prefill_pairs *pairs, uint32_t router, const wire_message *message)
+{
+    pair *p = find(pairs, message->pair.decode);
+    if (message->kind == WIRE_UNPAIR) {
+        if (p)
+            let_go(p, router);
+        return;
+    }
+    p = p ? p : dial(pairs, message->pair.decode, message->pair.kv_address);
+    if (p) {
+        p->routers |= 1U << router;
+        worker_send(pairs->worker, router, &p->state);
+    }
+}
+
+void prefill_pairs_on_router_lost(prefill_pairs *pairs, uint32_t router)
+{
+    for (pair *p = LIST_FIRST(&pairs->list), *next; p; p = next) {
+        next = LIST_NEXT(p, link);
+        let_go(p, router);
+    }
+}

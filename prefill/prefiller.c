@@ -1,0 +1,245 @@
+#include "prefill/prefiller.h"
+
+#include <assert.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "worker/handoff.h"
+
+/* How often a decode worker is told that its wait is an honest one. */
+#define PROGRESS_NS (200 * NS_PER_MS)
+
+typedef struct job {
+    TAILQ_ENTRY(job) link;
+    uint32_t router;
+    uint64_t request;
+    uint32_t attempt;
+    uint64_t decode, grant;
+    token_request *prompt;
+    engine_sequence *sequence; /* NULL until it has pages. */
+    uint64_t spoke_ns;         /* When the decode worker last heard of it. */
+    uint32_t next_token[];     /* For each layer: the first that has not been sent. */
+} job;
+
+struct prefiller {
+    engine *engine;
+    compute_kv_group kv;
+    uint32_t pair_tokens;
+    prefiller_actions actions;
+    TAILQ_HEAD(, job) jobs; /* Oldest first. */
+    uint32_t stored_count;
+};
+
+static void forget(prefiller *p, job *j)
+{
+    if (j->sequence)
+        engine_release(p->engine, j->sequence);
+    TAILQ_REMOVE(&p->jobs, j, link);
+    free(j->prompt);
+    free(j);
+}
+
+static void finish(prefiller *p, job *j, wire_fault fault)
+{
+    wire_message sent = {WIRE_SENT, j->request, j->attempt, .sent = {fault}};
+    p->actions.send(p->actions.user, j->router, &sent);
+    forget(p, j);
+}
+
+static void abort_handoff(prefiller *p, job *j)
+{
+    p->actions.note(p->actions.user, j->decode, &(kvx_note){.kind = KVX_ABORT, .grant = j->grant});
+    forget(p, j);
+}
+
+static void commit(prefiller *p, job *j)
+{
+    kvx_note note = {.kind = KVX_COMMIT, .grant = j->grant};
+    handoff_digest(j->prompt->salt, j->prompt->tokens, j->prompt->token_count, note.digest);
+    p->actions.note(p->actions.user, j->decode, &note);
+    finish(p, j, WIRE_FAULT_NONE);
+}
+
+/* Sends what is in the pages and fits the ring. True once there is nothing more to come. */
+static bool send_frames(prefiller *p, job *j, uint64_t now_ns)
+{
+    const engine_sequence *sequence = j->sequence;
+    uint32_t row_bytes = compute_kv_row_bytes(&p->kv);
+    for (uint32_t layer = 0; layer < p->kv.layer_count; layer++) {
+        uint32_t end = layer < p->stored_count ? sequence->planned_count : sequence->computed_count;
+        for (uint32_t *next = &j->next_token[layer]; *next < end;) {
+            uint32_t count = MIN(end - *next, KVX_FRAME_BYTES / row_bytes);
+            compute_kv_span span = {sequence->pages, layer, *next, count};
+            kvx_label label = {j->grant, layer, *next, count, .size_bytes = count * row_bytes};
+            if (!p->actions.post(p->actions.user, j->decode, &span, &label))
+                return false;
+            *next += count;
+            j->spoke_ns = now_ns;
+        }
+    }
+    return sequence->computed_count == j->prompt->token_count;
+}
+
+static void send_all(prefiller *p, uint64_t now_ns)
+{
+    for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->sequence && send_frames(p, j, now_ns))
+            commit(p, j);
+    }
+}
+
+static uint64_t unsent_tokens(const prefiller *p, uint64_t decode)
+{
+    uint64_t count = 0;
+    const job *j;
+    TAILQ_FOREACH (j, &p->jobs, link)
+        if (j->sequence && j->decode == decode)
+            count += j->prompt->token_count - j->next_token[p->kv.layer_count - 1];
+    return count;
+}
+
+/* Routers keep within their credits, so a prompt that finds the pool full waits only for pages
+ * that are on their way back. Returns true if any prompt got its pages. */
+static bool admit_waiting(prefiller *p)
+{
+    bool admitted = false;
+    for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->sequence || unsent_tokens(p, j->decode) >= p->pair_tokens)
+            continue;
+        status result = engine_admit(p->engine, j->prompt, ENGINE_FILL, j, &j->sequence);
+        if (result == STATUS_AGAIN)
+            break;
+        if (result == STATUS_OK) {
+            engine_resume(p->engine, j->sequence, j->sequence->cached_count);
+            admitted = true;
+        } else {
+            finish(p, j, WIRE_FAULT_REFUSED);
+        }
+    }
+    return admitted;
+}
+
+/* A prompt that was wholly cached is sent without a step, and may make room for the next. */
+static void settle(prefiller *p, uint64_t now_ns)
+{
+    do
+        send_all(p, now_ns);
+    while (admit_waiting(p));
+}
+
+/* Called only when a layer or a frame has really been finished: a stuck engine falls silent. */
+static void show_progress(prefiller *p, uint64_t now_ns)
+{
+    job *j;
+    TAILQ_FOREACH (j, &p->jobs, link)
+        if (now_ns - j->spoke_ns >= PROGRESS_NS) {
+            kvx_note note = {.kind = KVX_PROGRESS, .grant = j->grant};
+            p->actions.note(p->actions.user, j->decode, &note);
+            j->spoke_ns = now_ns;
+        }
+}
+
+static void take(prefiller *p, uint32_t router, const wire_message *message, uint64_t now_ns)
+{
+    token_request prompt = {
+        .tokens = message->prefill.tokens,
+        .token_count = message->prefill.token_count,
+        .prompt_count = message->prefill.token_count,
+        .prompt_top_count = TOKEN_NO_LOGPROBS,
+        .sampling = {.top_p = 1, .repetition_penalty = 1, .top_count = TOKEN_NO_LOGPROBS},
+    };
+    memcpy(prompt.salt, message->prefill.salt, sizeof prompt.salt);
+
+    job *j = mem_alloc(1, sizeof *j + p->kv.layer_count * sizeof j->next_token[0]);
+    j->router = router;
+    j->request = message->request;
+    j->attempt = message->attempt;
+    j->decode = message->prefill.decode;
+    j->grant = message->prefill.grant.id;
+    j->prompt = token_request_copy(&prompt);
+    j->spoke_ns = now_ns;
+    for (uint32_t layer = 0; layer < p->kv.layer_count; layer++)
+        j->next_token[layer] = message->prefill.grant.first_token;
+    TAILQ_INSERT_TAIL(&p->jobs, j, link);
+
+    if (message->prefill.grant.first_token >= prompt.token_count)
+        finish(p, j, WIRE_FAULT_REFUSED);
+    else if (!p->actions.is_paired(p->actions.user, j->decode))
+        finish(p, j, WIRE_FAULT_LOST);
+}
+
+/* The router has told the decode worker too. An abort from here could overtake that, and be taken
+ * for a failure. */
+static void cancel(prefiller *p, uint32_t router, const wire_message *message)
+{
+    job *j;
+    TAILQ_FOREACH (j, &p->jobs, link)
+        if (j->router == router && j->request == message->request &&
+            j->attempt == message->attempt) {
+            forget(p, j);
+            return;
+        }
+}
+
+void prefiller_on_message(prefiller *p, uint32_t router, const wire_message *message,
+                          uint64_t now_ns)
+{
+    if (message->kind == WIRE_PREFILL)
+        take(p, router, message, now_ns);
+    else if (message->kind == WIRE_CANCEL)
+        cancel(p, router, message);
+    settle(p, now_ns);
+}
+
+void prefiller_on_router_lost(prefiller *p, uint32_t router, uint64_t now_ns)
+{
+    for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->router == router)
+            abort_handoff(p, j);
+    }
+    settle(p, now_ns);
+}
+
+void prefiller_on_stored(prefiller *p, uint32_t layer_count, uint64_t now_ns)
+{
+    p->stored_count = layer_count;
+    settle(p, now_ns);
+    show_progress(p, now_ns);
+}
+
+void prefiller_on_writable(prefiller *p, uint64_t now_ns)
+{
+    settle(p, now_ns);
+    show_progress(p, now_ns);
+}
+
+void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, uint64_t now_ns)
+{
+    for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
+        next = TAILQ_NEXT(j, link);
+        if (j->decode == decode)
+            finish(p, j, fault);
+    }
+    settle(p, now_ns);
+}
+
+prefiller *prefiller_create(engine *e, const compute_kv_group *kv, uint32_t pair_tokens,
+                            const prefiller_actions *actions)
+{
+    assert(compute_kv_row_bytes(kv) <= KVX_FRAME_BYTES);
+    prefiller *p = mem_alloc(1, sizeof *p);
+    *p = (prefiller){.engine = e, .kv = *kv, .pair_tokens = pair_tokens, .actions = *actions};
+    TAILQ_INIT(&p->jobs);
+    return p;
+}
+
+void prefiller_destroy(prefiller *p)
+{
+    assert(TAILQ_EMPTY(&p->jobs));
+    free(p);
+}

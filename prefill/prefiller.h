@@ -1,0 +1,41 @@
+/* prefiller.h: a prefill worker's policy, and the sending half of the hand-off.
+ *
+ * A state machine over an engine: messages, finished layers and the time go in, and it acts
+ * through prefiller_actions. It touches no socket, clock or device.
+ *
+ * Each layer of each chunk is sent as soon as it is stored, while the next is computed. A prompt
+ * keeps its pages until its last frame has been packed. A decode worker is known by its id. */
+#ifndef PREFILL_PREFILLER_H
+#define PREFILL_PREFILLER_H
+
+#include "engine/engine.h"
+#include "kvtransfer/kvx.h"
+
+typedef struct prefiller prefiller;
+
+typedef struct {
+    void (*send)(void *user, uint32_t router, const wire_message *message);
+    bool (*is_paired)(void *user, uint64_t decode);
+    /* Packs a span, adds its checksum to the label, and sends it. False: the ring is full. */
+    bool (*post)(void *user, uint64_t decode, const compute_kv_span *span, kvx_label *label);
+    void (*note)(void *user, uint64_t decode, const kvx_note *note);
+    void *user;
+} prefiller_actions;
+
+/* A pair's next prompt gets no pages while the pair has pair_tokens or more still to send, so
+ * that one slow decode worker cannot pin the pool. */
+prefiller *prefiller_create(engine *e, const compute_kv_group *kv, uint32_t pair_tokens,
+                            const prefiller_actions *actions);
+void prefiller_destroy(prefiller *p); /* Once every router has been lost. */
+
+void prefiller_on_message(prefiller *p, uint32_t router, const wire_message *message,
+                          uint64_t now_ns);
+void prefiller_on_router_lost(prefiller *p, uint32_t router, uint64_t now_ns);
+
+/* So many layers of the step under way are in their pages; 0 once the engine has completed it. */
+void prefiller_on_stored(prefiller *p, uint32_t layer_count, uint64_t now_ns);
+
+void prefiller_on_writable(prefiller *p, uint64_t now_ns);
+void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, uint64_t now_ns);
+
+#endif

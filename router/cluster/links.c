@@ -1,0 +1,30 @@
+#include "router/cluster/links.h"
+
+#include "base/clock.h"
+#include "router/cluster/members.h"
+
+static void send_message(void *link, const wire_message *message)
+{
+    wire_send(link, message);
+}
+
+static void *on_opened(void *c, wire_link *link)
+{
+    return cluster_join(c, send_message, link);
+}
+
+static void on_received(void *member, const wire_message *message)
+{
+    cluster_receive(member, message, clock_now_ns());
+}
+
+static void on_lost(void *member)
+{
+    cluster_leave(member, clock_now_ns());
+}
+
+status cluster_listen(cluster *c, struct event_base *loop, address *at, wire_endpoint **out)
+{
+    static const wire_handlers handlers = {on_opened, on_received, on_lost};
+    return wire_listen(loop, at, &handlers, c, out);
+}
