@@ -69,10 +69,10 @@ build/$1/%.o: %.c Makefile | $3
 	@$2 $$(LANGUAGE) $$(call isa,$$<) -MMD -MP -c $$< -o $$@
 
 build/$1/libbaton.a: $$(SOURCES:%.c=build/$1/%.o)
-	@rm -f $$@ && $$(AR) qcs $$@ $$^
+	@mkdir -p $$(@D) && rm -f $$@ && $$(AR) qcs $$@ $$^
 
 build/$1/libsupport.a: $$(SUPPORT:%.c=build/$1/%.o)
-	@rm -f $$@ && $$(AR) qcs $$@ $$^
+	@mkdir -p $$(@D) && rm -f $$@ && $$(AR) qcs $$@ $$^
 
 build/$1/unit/%: build/$1/tests/unit/%.o build/$1/libsupport.a build/$1/libbaton.a
 	@mkdir -p $$(@D)

@@ -50,8 +50,7 @@ cluster_limits cluster_get_limits(const cluster *c);
 /* Copies a request that is within the limits, and queues it. arrived_ns is when the client sent
  * it. STATUS_AGAIN: the queue is full. STATUS_NOT_FOUND: no decode worker is ready. */
 status cluster_submit(cluster *c, const token_request *request, uint64_t arrived_ns,
-                      cluster_listener *listener, void *user, uint64_t now_ns,
-                      cluster_request **out);
+                      cluster_listener *listener, void *user, cluster_request **out);
 
 /* Ends a request everywhere. Its listener is not called again. */
 void cluster_cancel(cluster *c, cluster_request *request, uint64_t now_ns);

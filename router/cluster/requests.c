@@ -124,8 +124,7 @@ static uint32_t take_slot(cluster *c)
 }
 
 status cluster_submit(cluster *c, const token_request *request, uint64_t arrived_ns,
-                      cluster_listener *listener, void *user, uint64_t now_ns,
-                      cluster_request **out)
+                      cluster_listener *listener, void *user, cluster_request **out)
 {
     if (!cluster_get_limits(c).vocab_size)
         return FAIL(STATUS_NOT_FOUND, "no decode worker is ready; try again shortly");
@@ -133,7 +132,6 @@ status cluster_submit(cluster *c, const token_request *request, uint64_t arrived
         return FAIL(STATUS_AGAIN, "%u requests are already waiting; try again shortly",
                     c->queued_count);
 
-    (void)now_ns;
     uint32_t slot = take_slot(c);
     cluster_request *r = c->slots[slot] = mem_alloc(1, sizeof *r);
     r->id = ++c->arrival_count << SLOT_BITS | slot;

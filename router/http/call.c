@@ -161,8 +161,8 @@ static void submit(call *c)
         openai_request_fit(c->request, limits, &c->error);
     if (c->error.code)
         return;
-    status result = cluster_submit(workers, &c->request->tokens, c->arrived_ns, on_output, c,
-                                   clock_now_ns(), &c->running);
+    status result =
+        cluster_submit(workers, &c->request->tokens, c->arrived_ns, on_output, c, &c->running);
     if (result == STATUS_AGAIN)
         refuse_overload(&c->error);
     else if (result != STATUS_OK)
