@@ -126,7 +126,8 @@ void wire_codec_text(wire_codec *c, const char **text, size_t max_bytes)
     } else if (read_field(c, field.type, &field)) {
         msgpack_object_str found = field.via.str;
         wire_codec_require(c, found.size <= max_bytes, "a string is too long");
-        wire_codec_require(c, !memchr(found.ptr, '\0', found.size), "a string holds a NUL");
+        wire_codec_require(c, !found.size || !memchr(found.ptr, '\0', found.size),
+                           "a string holds a NUL");
         if (!c->problem)
             *text = arena_copy(c->memory, found.ptr, found.size);
     }
