@@ -1,0 +1,56 @@
+/* Whatever decodes is safe to use, took no more memory than its bytes justify, and encodes to
+ * something that decodes to the same. */
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "wire/identity.h"
+#include "wire/message.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void use(const wire_message *m)
+{
+    if (m->kind == WIRE_ADMIT && m->admit.request.max_tokens < 1 << 16) {
+        token_request *copy = token_request_copy(&m->admit.request);
+        if (copy->max_tokens > 0)
+            token_request_append(copy, 0);
+        free(copy);
+    }
+    if (m->kind == WIRE_READY) {
+        status forth = wire_identity_compare(m->ready.identity, m->ready.kv_address);
+        status back = wire_identity_compare(m->ready.kv_address, m->ready.identity);
+        assert(forth == back);
+    }
+}
+
+static void assert_stable(const wire_message *message, arena *memory)
+{
+    buffer first = {0}, second = {0};
+    wire_encode(message, &first);
+    wire_message again;
+    size_t offset = 0;
+    status result = wire_decode(first.data, first.size, &offset, memory, &again);
+    assert(result == STATUS_OK && offset == first.size);
+    wire_encode(&again, &second);
+    assert(first.size == second.size && memcmp(first.data, second.data, first.size) == 0);
+    buffer_free(&first);
+    buffer_free(&second);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    status result = STATUS_OK;
+    for (size_t offset = 0; offset < size && result == STATUS_OK;) {
+        arena memory = {0};
+        wire_message message;
+        result = wire_decode((const char *)data, size, &offset, &memory, &message);
+        assert(memory.size_bytes <= size + 64); /* Alignment pads each of up to three lists. */
+        if (result == STATUS_OK) {
+            use(&message);
+            assert_stable(&message, &memory);
+        }
+        arena_free(&memory);
+    }
+    return 0;
+}
