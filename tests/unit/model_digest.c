@@ -1,0 +1,134 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+#include <time.h>
+
+#include <cmocka.h>
+
+#include "base/file.h"
+#include "base/mem.h"
+#include "model/digest.h"
+#include "tests/support/scratch.h"
+
+enum { PIECE = 8 << 20, SIZE = 2 * PIECE + 5 };
+
+static char bytes[SIZE];
+static const struct stat old_file = {
+    .st_dev = 3, .st_ino = 4, .st_size = SIZE, .st_mtim = {5, 6}, .st_ctim = {7, 8}};
+
+static bool same(model_digest a, model_digest b)
+{
+    return strcmp(a.hex, b.hex) == 0;
+}
+
+/* By the definition, on one thread and with no cache. */
+static model_digest true_digest(void)
+{
+    model_digest pieces[] = {model_digest_bytes(bytes, PIECE),
+                             model_digest_bytes(bytes + PIECE, PIECE),
+                             model_digest_bytes(bytes + SIZE - 5, 5)};
+    return model_digest_bytes(pieces, sizeof pieces);
+}
+
+/* Changes a byte and none of the file's facts, which only an answer from the cache can miss. */
+static bool comes_from_cache(const struct stat *file)
+{
+    bytes[PIECE]++;
+    return !same(model_digest_file(bytes, file), true_digest());
+}
+
+static void the_digest_is_xxh3_of_pieces(void **state)
+{
+    (void)state;
+    assert_string_equal(model_digest_bytes("", 0).hex, "99aa06d3014798d86001c324468d497f");
+    unsetenv("XDG_CACHE_HOME");
+    unsetenv("HOME");
+    const size_t places[] = {0, PIECE - 1, PIECE, SIZE - 1};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        bytes[places[i]]++;
+        assert_true(same(model_digest_file(bytes, &old_file), true_digest()));
+    }
+}
+
+static void a_set_has_no_order(void **state)
+{
+    (void)state;
+    model_digest a = model_digest_bytes("a", 1), b = model_digest_bytes("b", 1);
+    model_digest ab = model_digest_set((model_digest[]){a, b}, 2);
+    assert_true(same(ab, model_digest_set((model_digest[]){b, a}, 2)));
+    assert_false(same(ab, model_digest_set((model_digest[]){a, a}, 2)));
+}
+
+static void the_cache_answers_only_for_the_same_facts(void **state)
+{
+    setenv("XDG_CACHE_HOME", *state, 1);
+    struct stat changed[] = {old_file, old_file, old_file, old_file};
+    changed[0].st_dev++;
+    changed[1].st_ino++;
+    changed[2].st_mtim.tv_nsec++;
+    changed[3].st_ctim.tv_nsec++;
+    for (size_t i = 0; i < COUNT_OF(changed); i++) {
+        model_digest_file(bytes, &old_file);
+        assert_true(comes_from_cache(&old_file));
+        assert_false(comes_from_cache(&changed[i]));
+    }
+
+    struct stat shorter = old_file;
+    shorter.st_size--;
+    model_digest whole = model_digest_file(bytes, &old_file);
+    assert_false(same(whole, model_digest_file(bytes, &shorter)));
+}
+
+static void a_file_just_written_is_not_remembered(void **state)
+{
+    setenv("XDG_CACHE_HOME", *state, 1);
+    struct stat fresh = old_file;
+    fresh.st_ctim.tv_sec = time(NULL) + 3600; /* So that it stays new on a slow machine. */
+    model_digest_file(bytes, &fresh);
+    assert_false(comes_from_cache(&fresh));
+}
+
+static void a_damaged_record_is_replaced(void **state)
+{
+    const char *name = ".cache/baton/digests/3-4";
+    unsetenv("XDG_CACHE_HOME");
+    setenv("HOME", *state, 1);
+    model_digest right = model_digest_file(bytes, &old_file);
+    buffer record = {0};
+    assert_int_equal(file_read_text(*state, name, &record), STATUS_OK);
+    assert_memory_equal(record.data, "baton digest 1\n", 15);
+
+    for (size_t i = 0; i < record.size; i += 7) {
+        scratch_write(*state, name, record.data, i);
+        assert_true(same(model_digest_file(bytes, &old_file), right));
+        record.data[i] ^= 1;
+        scratch_write(*state, name, record.data, record.size);
+        record.data[i] ^= 1;
+        assert_true(same(model_digest_file(bytes, &old_file), right));
+    }
+    assert_true(comes_from_cache(&old_file));
+    buffer_free(&record);
+}
+
+static void a_cache_that_cannot_be_written_is_harmless(void **state)
+{
+    setenv("XDG_CACHE_HOME", *state, 1);
+    scratch_write(*state, "baton", "not a folder", 12);
+    assert_false(comes_from_cache(&old_file));
+    assert_false(comes_from_cache(&old_file));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_digest_is_xxh3_of_pieces),
+        cmocka_unit_test(a_set_has_no_order),
+        SCRATCH_TEST(the_cache_answers_only_for_the_same_facts),
+        SCRATCH_TEST(a_file_just_written_is_not_remembered),
+        SCRATCH_TEST(a_damaged_record_is_replaced),
+        SCRATCH_TEST(a_cache_that_cannot_be_written_is_harmless),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
