@@ -82,7 +82,8 @@ static bool stored(const model_plan *plan, const char *name)
 
 static bool equal(const compute_tensor *a, const compute_tensor *b)
 {
-    return a->type == b->type && memcmp(a->data, b->data, tensor_bytes(a)) == 0;
+    return a->data && b->data && a->type == b->type &&
+           memcmp(a->data, b->data, tensor_bytes(a)) == 0;
 }
 
 /* As in transformers, a tied matrix may be stored under either name or both, and two that differ
