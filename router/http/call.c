@@ -137,14 +137,15 @@ static void feed_stream(void *user)
 static bool on_output(void *user, const cluster_output *output)
 {
     call *c = user;
-    bool more = openai_response_take(c->response, output);
-    if (!more)
+    bool wanted = openai_response_take(c->response, output);
+    bool ended = !wanted || output->finish != TOKEN_FINISH_NONE;
+    if (ended)
         c->running = NULL;
     if (c->request->stream)
         feed_stream(c);
-    else if (!more)
+    else if (ended)
         answer_whole(c);
-    return more;
+    return wanted;
 }
 
 static void refuse_overload(openai_error *error)

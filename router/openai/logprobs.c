@@ -1,7 +1,8 @@
 #include "router/openai/logprobs.h"
 
 #include <math.h>
-#include <utf8proc.h>
+
+#include "base/utf8.h"
 
 /* JSON has no infinity, and this is what OpenAI sends in its place. */
 static const float LOGPROB_OF_NEVER = -9999;
@@ -13,11 +14,10 @@ static void write_logprob(float logprob, buffer *json)
 
 static bool is_utf8(const char *bytes, size_t size)
 {
-    utf8proc_int32_t character;
-    utf8proc_ssize_t step = 0;
-    for (size_t at = 0; at < size && step >= 0; at += step)
-        step = utf8proc_iterate((const uint8_t *)bytes + at, size - at, &character);
-    return step >= 0;
+    for (size_t at = 0, length; at < size; at += length)
+        if (!utf8_measure(bytes + at, size - at, &length))
+            return false;
+    return true;
 }
 
 /* A completion's alternatives are keyed by name, so two tokens must not share U+FFFD or "". */

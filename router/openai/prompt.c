@@ -9,7 +9,7 @@ enum {
     MAX_DECODED_BYTES = 32 << 20,
 };
 
-static const char *field_name(bool chat)
+const char *openai_prompt_field(bool chat)
 {
     return chat ? "messages" : "prompt";
 }
@@ -53,8 +53,8 @@ void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint3
         return;
     if (tokenizer_encode(model->tokenizer, buffer_text(text), text->size, add_special,
                          &prompt->ids) != STATUS_OK)
-        openai_refuse(error, 400, field_name(chat), "'%s' cannot be tokenized: %s.",
-                      field_name(chat), status_message());
+        openai_refuse(error, 400, openai_prompt_field(chat), "'%s' cannot be tokenized: %s.",
+                      openai_prompt_field(chat), status_message());
 }
 
 void openai_prompt_free(openai_prompt *prompt)
@@ -67,10 +67,10 @@ void openai_prompt_refuse_length(bool chat, const char *bound, size_t token_coun
                                  uint32_t max_context, openai_error *error)
 {
     /* Gateways recognise this error by its first six words. */
-    openai_refuse(error, 400, field_name(chat),
+    openai_refuse(error, 400, openai_prompt_field(chat),
                   "This model's maximum context length is %u tokens. However, your request has "
                   "%s%zu input tokens, which leaves no room for a reply. Shorten '%s'.",
-                  max_context, bound, token_count, field_name(chat));
+                  max_context, bound, token_count, openai_prompt_field(chat));
 }
 
 void openai_tokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,

@@ -16,6 +16,9 @@ void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint3
                         openai_prompt *prompt, openai_error *error);
 void openai_prompt_free(openai_prompt *prompt);
 
+/* The name of the field that holds the prompt. */
+const char *openai_prompt_field(bool chat);
+
 /* `bound` is "" or "at least ". */
 void openai_prompt_refuse_length(bool chat, const char *bound, size_t token_count,
                                  uint32_t max_context, openai_error *error);

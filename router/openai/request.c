@@ -150,7 +150,8 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     uint32_t max_context = openai_model_limits(model, workers).max_context;
     openai_prompt_read(model, body, chat, max_context, &r->prompt, error);
     if (r->prompt.ids.count == 0)
-        openai_refuse(error, 400, chat ? "messages" : "prompt", "The prompt must not be empty.");
+        openai_refuse(error, 400, openai_prompt_field(chat), "'%s' must not be empty.",
+                      openai_prompt_field(chat));
     r->tokens.tokens = r->prompt.ids.ids;
     r->tokens.token_count = r->tokens.prompt_count = r->prompt.ids.count;
     if (!error->code)
@@ -175,7 +176,7 @@ void openai_request_destroy(openai_request *r)
 static void fit_ids(openai_request *r, uint32_t vocab_size, openai_error *error)
 {
     for (size_t i = 0; i < r->prompt.ids.count && !error->code; i++)
-        openai_check_id(r->prompt.ids.ids[i], vocab_size, r->chat ? "messages" : "prompt", error);
+        openai_check_id(r->prompt.ids.ids[i], vocab_size, openai_prompt_field(r->chat), error);
     for (size_t i = 0; i < r->tokens.sampling.bias_count; i++)
         openai_check_id(r->biases[i].token, vocab_size, "logit_bias", error);
     for (size_t i = 0; i < r->asked_stop_count; i++)
@@ -205,7 +206,7 @@ static void fit_length(openai_request *r, cluster_limits limits, openai_error *e
     uint32_t needed = asked ? MAX(output, 1) : 1;
     if (prompt + needed > limits.pool_tokens) {
         bool prompt_fits = prompt < limits.pool_tokens;
-        const char *name = prompt_fits ? "max_tokens" : r->chat ? "messages" : "prompt";
+        const char *name = prompt_fits ? "max_tokens" : openai_prompt_field(r->chat);
         openai_refuse(error, 400, name,
                       "The KV pool holds %u tokens, and this request needs %u for its prompt and "
                       "%u for its reply. Reduce '%s', or start the workers with a larger pool.",

@@ -66,11 +66,11 @@ bool openai_response_take(openai_response *r, const cluster_output *output)
         r->error = mem_alloc(1, sizeof *r->error);
         openai_refuse(r->error, 500, NULL, "%s",
                       output->error ? output->error : "The server gave up on this request.");
-        return false;
+        return true;
     }
     r->cached_count = output->cached_count;
     openai_choice_take(&r->strand.choice, output);
-    return r->strand.choice.finish == TOKEN_FINISH_NONE;
+    return !r->strand.choice.stages.stopped_by;
 }
 
 const openai_error *openai_response_error(const openai_response *r)
