@@ -5,6 +5,7 @@
  *     '------------------PREEMPTED----------' '- with a grant: PREFILL, until SENT or RECEIVED
  *
  * Each ADMIT is a new attempt, and word of any earlier attempt is dropped. */
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -345,18 +346,23 @@ void cluster_advance(cluster_member *from, const wire_message *message, uint64_t
     }
 }
 
+/* Takes each list's head afresh, because a listener that is told of one failure may cancel other
+ * requests. The analyser cannot see that TAILQ_REMOVE moves the head.
+ * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 void cluster_evacuate(cluster_member *member, uint64_t now_ns)
 {
     cluster *c = member->cluster;
     cluster_request *r;
+    if (member->asked)
+        take_back(c, member->asked);
     while ((r = TAILQ_FIRST(&member->requests))) {
+        assert(r->at[member->role] == member);
         if (member->role == PREFILL)
             on_sent(r, WIRE_FAULT_LOST);
-        else if (member->asked == r)
-            take_back(c, r);
         else
             fail(c, r, "the decode worker was lost; send the request again", now_ns);
     }
     while (!cluster_get_limits(c).vocab_size && (r = TAILQ_FIRST(&c->queue)))
         fail(c, r, "the last decode worker was lost; send the request again", now_ns);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
