@@ -1,0 +1,217 @@
+#include "compute/cpu/device.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+#include "base/mem.h"
+#include "compute/cpu/attention.h"
+#include "compute/cpu/kv.h"
+#include "compute/cpu/linear.h"
+#include "compute/cpu/mapping.h"
+#include "compute/cpu/weights.h"
+
+typedef struct {
+    compute base;
+    const cpu_kernels *kernels;
+    cpu_placement placement;
+    cpu_pool *pool;
+    cpu_weights weights;
+    cpu_mapping *activations;
+    size_t activation_count;
+
+    /* From `reserve`. */
+    cpu_attention *attention;
+    cpu_mapping packed;
+    cpu_sampler **samplers; /* One for each thread. */
+    uint32_t vocab_size;
+
+    bool pinned;
+    pthread_t pinned_thread;
+    compute_batch batch;
+} device;
+
+static device *device_of(compute *c)
+{
+    return (device *)c;
+}
+
+static void destroy(compute *c)
+{
+    device *d = device_of(c);
+    cpu_pool_destroy(d->pool);
+    for (uint32_t i = 0; d->samplers && i < d->placement.thread_count; i++)
+        cpu_sampler_destroy(d->samplers[i]);
+    free(d->samplers);
+    cpu_mapping_close(&d->packed);
+    cpu_attention_destroy(d->attention);
+    for (size_t i = 0; i < d->activation_count; i++)
+        cpu_mapping_close(&d->activations[i]);
+    free(d->activations);
+    cpu_weights_free(&d->weights);
+    free(d->placement.cpus);
+    free(d);
+}
+
+static status load(compute *c, const compute_weight_source *sources, size_t count, const char *key)
+{
+    return cpu_weights_load(&device_of(c)->weights, sources, count, key);
+}
+
+static status reserve(compute *c, const compute_limits *limits)
+{
+    device *d = device_of(c);
+    const uint32_t thread_count = d->placement.thread_count;
+    assert(!d->attention);
+    TRY(cpu_attention_create(d->kernels, d->pool, thread_count, limits, &d->attention));
+    TRY(cpu_mapping_open(cpu_packed_bytes(CPU_SLAB_ROWS, d->weights.max_step_count), "packed rows",
+                         &d->packed));
+    d->vocab_size = limits->vocab_size;
+    d->samplers = mem_alloc(thread_count, sizeof *d->samplers);
+    for (uint32_t i = 0; i < thread_count; i++)
+        d->samplers[i] = cpu_sampler_create(limits->vocab_size, &d->kernels->rows);
+    return STATUS_OK;
+}
+
+static status allocate(compute *c, size_t float_count, float **out)
+{
+    device *d = device_of(c);
+    cpu_mapping mapping;
+    TRY(cpu_mapping_open(float_count * sizeof(float), "activations", &mapping));
+    d->activations = mem_resize(d->activations, d->activation_count + 1, sizeof mapping);
+    d->activations[d->activation_count++] = mapping;
+    *out = mapping.data;
+    return STATUS_OK;
+}
+
+static void begin(compute *c, const compute_batch *batch)
+{
+    device *d = device_of(c);
+    if (d->placement.cpus && !(d->pinned && pthread_equal(d->pinned_thread, pthread_self()))) {
+        cpu_thread_pin(d->placement.cpus[0]);
+        d->pinned = true;
+        d->pinned_thread = pthread_self();
+    }
+    d->batch = *batch;
+    cpu_attention_begin(d->attention, batch);
+}
+
+typedef struct {
+    const compute_weight *table;
+    const uint32_t *tokens;
+    float *out;
+} embedding;
+
+static void embed_row(void *user, uint32_t row, uint32_t thread)
+{
+    (void)thread;
+    const embedding *e = user;
+    cpu_weights_read_row(e->table, e->tokens[row], e->out + (size_t)row * e->table->inputs);
+}
+
+static void embed(compute *c, const compute_weight *table, float *out)
+{
+    device *d = device_of(c);
+    cpu_pool_run(d->pool, d->batch.row_count, embed_row, &(embedding){table, d->batch.tokens, out});
+}
+
+static void linear(compute *c, const compute_linear *op)
+{
+    device *d = device_of(c);
+    cpu_linear_run(d->kernels, d->pool, &d->batch, op, d->packed.data);
+}
+
+static void kv_store(compute *c, const compute_attention *op)
+{
+    cpu_attention_store(device_of(c)->attention, op);
+}
+
+static void attend(compute *c, const compute_attention *op, float *out)
+{
+    cpu_attention_attend(device_of(c)->attention, op, out);
+}
+
+typedef struct {
+    const device *device;
+    const compute_sample *samples;
+    float *logits;
+    token_result *results;
+} sampling;
+
+static void sample_row(void *user, uint32_t row, uint32_t thread)
+{
+    const sampling *s = user;
+    cpu_sampler_run(s->device->samplers[thread], &s->samples[row],
+                    s->logits + (size_t)row * s->device->vocab_size, &s->results[row]);
+}
+
+static void sample(compute *c, float *logits, uint32_t first, uint32_t count, token_result *results)
+{
+    device *d = device_of(c);
+    cpu_pool_run(d->pool, count, sample_row,
+                 &(sampling){d, d->batch.samples + first, logits, results});
+}
+
+static void notify(compute *c, void (*reached)(void *user), void *user)
+{
+    (void)c;
+    reached(user);
+}
+
+static status finish(compute *c)
+{
+    (void)c;
+    return STATUS_OK;
+}
+
+static uint64_t kv_pack(compute *c, const compute_kv_span *span, void *frame)
+{
+    return cpu_kv_pack(cpu_attention_kv(device_of(c)->attention), span, frame);
+}
+
+static uint64_t kv_unpack(compute *c, const compute_kv_span *span, const void *frame)
+{
+    return cpu_kv_unpack(cpu_attention_kv(device_of(c)->attention), span, frame);
+}
+
+static const compute_ops ops = {
+    .destroy = destroy,
+    .load = load,
+    .reserve = reserve,
+    .allocate = allocate,
+    .begin = begin,
+    .embed = embed,
+    .linear = linear,
+    .kv_store = kv_store,
+    .attend = attend,
+    .sample = sample,
+    .notify = notify,
+    .finish = finish,
+    .kv_pack = kv_pack,
+    .kv_unpack = kv_unpack,
+};
+
+status cpu_device_open(const compute_options *options, const cpu_kernels *kernels, compute **out)
+{
+    device *d = mem_alloc(1, sizeof *d);
+    d->base.ops = &ops;
+    d->kernels = kernels;
+    status result = cpu_thread_place(options, &d->placement);
+    if (result == STATUS_OK)
+        result = cpu_pool_create(&d->placement, &d->pool);
+    if (result != STATUS_OK) {
+        destroy(&d->base);
+        return result;
+    }
+    uint32_t count = d->placement.thread_count;
+    snprintf(d->base.description, sizeof d->base.description, "CPU, %s, %u thread%s", kernels->name,
+             count, count == 1 ? "" : "s");
+    *out = &d->base;
+    return STATUS_OK;
+}
+
+status compute_open_cpu(const compute_options *options, compute **out)
+{
+    const cpu_kernels *kernels;
+    TRY(cpu_kernels_choose(&kernels));
+    return cpu_device_open(options, kernels, out);
+}

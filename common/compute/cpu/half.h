@@ -1,0 +1,45 @@
+/* half.h: one 16-bit float at a time, for the code outside the kernels. */
+#ifndef COMPUTE_CPU_HALF_H
+#define COMPUTE_CPU_HALF_H
+
+#include <math.h>
+#include <string.h>
+
+#include "compute/compute.h"
+
+static inline float half_bits_to_float(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float half_bf16_to_float(uint16_t half)
+{
+    return half_bits_to_float((uint32_t)half << 16);
+}
+
+static inline float half_f16_to_float(uint16_t half)
+{
+    uint32_t rest = (uint32_t)(half & 0x7fff) << 13;
+    /* The product corrects the exponent's bias, and normalises a subnormal as it does so. */
+    float size = (half & 0x7c00) == 0x7c00 ? half_bits_to_float(rest | 0x7f800000)
+                                           : half_bits_to_float(rest) * 0x1p112f;
+    return half & 0x8000 ? -size : size;
+}
+
+/* Element `index` of an array of any type, which need not be aligned. */
+static inline float half_read(const void *array, compute_type type, size_t index)
+{
+    const uint8_t *at = (const uint8_t *)array + index * compute_type_bytes(type);
+    if (type == COMPUTE_F32) {
+        float value;
+        memcpy(&value, at, sizeof value);
+        return value;
+    }
+    uint16_t half;
+    memcpy(&half, at, sizeof half);
+    return type == COMPUTE_BF16 ? half_bf16_to_float(half) : half_f16_to_float(half);
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* kernels.h: the arithmetic of the CPU back end, as one table for each instruction set.
+ * A kernel does one item of work on the calling thread. Every set gives the same bits. */
+#ifndef COMPUTE_CPU_KERNELS_H
+#define COMPUTE_CPU_KERNELS_H
+
+#include "compute/cpu/layout.h"
+#include "compute/cpu/sampler.h"
+
+enum {
+    CPU_MAX_TILE_ROWS = 12, /* Every set's tile_rows divides it. */
+    CPU_BAND_ROWS = 96,     /* Rows in one item of work; a multiple of the above. */
+    CPU_SEGMENT = 256,      /* Keys under one softmax maximum. Changing it changes results. */
+};
+
+/* Bytes that are enough for so many packed rows, in any set. */
+static inline size_t cpu_packed_bytes(size_t row_count, size_t step_count)
+{
+    return (row_count + CPU_MAX_TILE_ROWS) * step_count * CPU_BLOCK * sizeof(float);
+}
+
+/* Some rows of one linear op, which `pack` has put in `packed`, against one strip of its weight. */
+typedef struct {
+    const compute_linear *op;
+    const void *packed;
+    uint32_t first_row, row_count; /* Within `packed`; the first is a multiple of tile_rows. */
+    uint32_t strip;
+    float *out; /* The whole output row of first_row. */
+} cpu_band;
+
+/* Consecutive tokens of one sequence, and the query heads that share one KV head. Each pair of a
+ * token and such a head is a row. */
+typedef struct {
+    const cpu_kv *kv;
+    const uint32_t *pages;
+    uint32_t layer, kv_head, group_size;
+    uint32_t first_position, token_count;
+    float scale;
+    const float *in; /* The first row's query. */
+    float *out;
+    size_t in_stride, out_stride; /* From token to token. */
+} cpu_queries;
+
+/* One row's attention over some of its keys, before the division by `sum`. */
+typedef struct {
+    _Alignas(CPU_CACHE_LINE) float max;
+    float sum;
+    _Alignas(CPU_CACHE_LINE) float values[];
+} cpu_partial;
+
+static inline size_t cpu_partial_bytes(const cpu_kv *kv)
+{
+    return sizeof(cpu_partial) + kv->shape.value_size * sizeof(float);
+}
+
+static inline cpu_partial *cpu_partial_at(const cpu_kv *kv, void *partials, size_t index)
+{
+    return (cpu_partial *)((uint8_t *)partials + index * cpu_partial_bytes(kv));
+}
+
+/* One thread's room for attention. */
+typedef struct {
+    void *queries;  /* Packed, for every row. */
+    void *totals;   /* A partial for every row. */
+    void *partials; /* One for each row of a tile. */
+    uint16_t *tail; /* The values of 16 tokens. */
+} cpu_attention_scratch;
+
+typedef struct {
+    const char *name;
+    uint32_t tile_rows;
+
+    /* Norms one input row of `op`, and makes it row `index` of `packed`. */
+    void (*pack)(const compute_linear *op, const float *row, void *packed, uint32_t index);
+    /* At most CPU_BAND_ROWS rows. */
+    void (*multiply)(const cpu_band *band);
+
+    /* Norms one head in place if `norm` is given, and turns it. `turn` is cosines, then sines. */
+    void (*rotate)(float *head, uint32_t size, const float *norm, float epsilon, const float *turn);
+    /* To the nearest bf16. The count is a multiple of 16. */
+    void (*narrow)(const float *values, size_t count, uint16_t *out);
+
+    void (*attend)(const cpu_queries *queries, const cpu_attention_scratch *scratch);
+    /* The same in two parts, for one token, with the same result: `partials` is [segment][row]. */
+    void (*attend_segment)(const cpu_queries *queries, const cpu_attention_scratch *scratch,
+                           uint32_t segment, void *partials);
+    void (*attend_merge)(const cpu_queries *queries, void *partials);
+
+    cpu_row_kernels rows;
+} cpu_kernels;
+
+extern const cpu_kernels cpu_kernels_scalar, cpu_kernels_avx2, cpu_kernels_avx512;
+
+/* The set that BATON_CPU names, or else the fastest that this CPU can run. */
+status cpu_kernels_choose(const cpu_kernels **out);
+
+#endif

@@ -1,0 +1,68 @@
+#include "compute/cpu/kv.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+static inline __attribute__((always_inline)) void move(bool into_page, uint16_t *page, uint8_t *row,
+                                                       size_t count)
+{
+    if (into_page)
+        memcpy(page, row, count * sizeof *page);
+    else
+        memcpy(row, page, count * sizeof *page);
+}
+
+/* One walk over a token's elements, compiled once for each direction. */
+static inline __attribute__((always_inline)) void move_row(bool into_page, const cpu_kv *kv,
+                                                           const uint32_t *pages, uint32_t layer,
+                                                           uint32_t position, uint8_t *row)
+{
+    const compute_kv_group shape = kv->shape;
+    const uint32_t page = pages[position / kv->page_tokens], slot = position % kv->page_tokens;
+    const size_t lane = slot % CPU_BLOCK, first_token = slot - lane;
+
+    for (uint32_t head = 0; head < shape.head_count; head++) {
+        uint16_t *keys = cpu_kv_keys(kv, page, layer, head) + first_token * shape.key_size;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < shape.key_size; i += 2, row += 2 * sizeof *keys)
+            move(into_page, keys + cpu_block_index(COMPUTE_BF16, i, lane), row, 2);
+    }
+    for (uint32_t head = 0; head < shape.head_count; head++) {
+        uint16_t *values = cpu_kv_values(kv, page, layer, head) + first_token * shape.value_size;
+        for (size_t at = 0; at < shape.value_size; at += CPU_BLOCK, values += CPU_BLOCK_ELEMENTS) {
+#pragma GCC unroll 16
+            for (size_t i = 0; i < CPU_BLOCK; i++, row += sizeof *values)
+                move(into_page, values + cpu_block_index(COMPUTE_BF16, lane, i), row, 1);
+        }
+    }
+}
+
+void cpu_kv_write(const cpu_kv *kv, const uint32_t *pages, uint32_t layer, uint32_t position,
+                  const void *row)
+{
+    move_row(true, kv, pages, layer, position, (uint8_t *)row);
+}
+
+uint64_t cpu_kv_pack(const cpu_kv *kv, const compute_kv_span *span, void *frame)
+{
+    const size_t row_bytes = compute_kv_row_bytes(&kv->shape);
+    uint64_t checksum = 0;
+    for (uint32_t i = 0; i < span->token_count; i++) {
+        uint8_t *row = (uint8_t *)frame + i * row_bytes;
+        move_row(false, kv, span->pages, span->layer, span->first_token + i, row);
+        checksum += XXH3_64bits_withSeed(row, row_bytes, span->first_token + i);
+    }
+    return checksum;
+}
+
+uint64_t cpu_kv_unpack(const cpu_kv *kv, const compute_kv_span *span, const void *frame)
+{
+    const size_t row_bytes = compute_kv_row_bytes(&kv->shape);
+    uint64_t checksum = 0;
+    for (uint32_t i = 0; i < span->token_count; i++) {
+        const uint8_t *row = (const uint8_t *)frame + i * row_bytes;
+        checksum += XXH3_64bits_withSeed(row, row_bytes, span->first_token + i);
+        cpu_kv_write(kv, span->pages, span->layer, span->first_token + i, row);
+    }
+    return checksum;
+}

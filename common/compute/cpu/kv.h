@@ -1,0 +1,16 @@
+/* kv.h: moves tokens between their pages and the rows that compute.h describes. Each write touches
+ * only its own token's bytes, so threads may work on neighbouring tokens at once. */
+#ifndef COMPUTE_CPU_KV_H
+#define COMPUTE_CPU_KV_H
+
+#include "compute/cpu/layout.h"
+
+/* Rows need not be aligned. */
+void cpu_kv_write(const cpu_kv *kv, const uint32_t *pages, uint32_t layer, uint32_t position,
+                  const void *row);
+
+/* The kv_pack and kv_unpack of compute.h. */
+uint64_t cpu_kv_pack(const cpu_kv *kv, const compute_kv_span *span, void *frame);
+uint64_t cpu_kv_unpack(const cpu_kv *kv, const compute_kv_span *span, const void *frame);
+
+#endif

@@ -1,0 +1,21 @@
+/* mapping.h: large zeroed memory that costs nothing until it is touched. */
+#ifndef COMPUTE_CPU_MAPPING_H
+#define COMPUTE_CPU_MAPPING_H
+
+#include <stddef.h>
+
+#include "base/status.h"
+
+enum { CPU_HUGE_PAGE = 2 << 20 };
+
+/* A zeroed one is closed. */
+typedef struct {
+    void *data;
+    size_t size;
+} cpu_mapping;
+
+/* Starts on a huge page's boundary, and asks for huge pages. `what` names it in an error. */
+status cpu_mapping_open(size_t size, const char *what, cpu_mapping *out);
+void cpu_mapping_close(cpu_mapping *mapping);
+
+#endif

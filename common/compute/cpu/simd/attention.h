@@ -1,0 +1,248 @@
+/* attention.h: causal attention over paged KV.
+ *
+ * Keys are cut into segments at fixed positions. A row takes a softmax of each segment on its own,
+ * and merges the results from left to right, whether one thread made them or several. Queries and
+ * probabilities are rounded to bf16, so that both products are those of product.h. */
+#ifndef COMPUTE_CPU_SIMD_ATTENTION_H
+#define COMPUTE_CPU_SIMD_ATTENTION_H
+
+#include "compute/cpu/simd/product.h"
+
+/* A tile of rows against one segment. */
+typedef struct {
+    const cpu_queries *queries;
+    const cpu_attention_scratch *scratch;
+    uint32_t first_row, row_count;
+    uint32_t first_key, key_count; /* As many as the last row sees. */
+} attention_tile;
+
+static uint32_t attention_row_count(const cpu_queries *q)
+{
+    return q->token_count * q->group_size;
+}
+
+/* How many keys of the segment that starts at first_key a row may see. */
+static uint32_t attention_visible(const cpu_queries *q, uint32_t row, uint32_t first_key)
+{
+    uint32_t end = q->first_position + row / q->group_size + 1;
+    return end > first_key ? MIN(end - first_key, CPU_SEGMENT) : 0;
+}
+
+static attention_tile attention_tile_at(const cpu_queries *q, const cpu_attention_scratch *scratch,
+                                        uint32_t row, uint32_t first_key)
+{
+    uint32_t row_count = MIN(VEC_TILE_ROWS, attention_row_count(q) - row);
+    uint32_t key_count = attention_visible(q, row + row_count - 1, first_key);
+    return (attention_tile){q, scratch, row, row_count, first_key, key_count};
+}
+
+static uint8_t *attention_packed_query(const cpu_queries *q, void *packed, uint32_t row)
+{
+    size_t step_count = q->kv->shape.key_size / CPU_BLOCK;
+    return (uint8_t *)packed + packed_offset(COMPUTE_BF16, step_count, row, 0);
+}
+
+static void attention_pack(const cpu_queries *q, void *packed)
+{
+    const size_t size = q->kv->shape.key_size;
+    for (uint32_t row = 0; row < attention_row_count(q); row++) {
+        const float *query =
+            q->in + row / q->group_size * q->in_stride + row % q->group_size * size;
+        uint8_t *to = attention_packed_query(q, packed, row);
+        for (size_t at = 0; at < size; at += VEC_LANES)
+            packed_store(COMPUTE_BF16, to, at, vec_round_bf16(vec_load(query + at)));
+    }
+}
+
+/* Only a segment's first tile meets it cold, so only that one fetches ahead. */
+static size_t attention_pace(const attention_tile *t)
+{
+    return t->first_row == 0 ? product_pair_bytes(COMPUTE_BF16) : 0;
+}
+
+/* The keys that this thread will probably want a segment after `key`: this head's, or else the
+ * first ones of the next head. */
+static uintptr_t attention_keys_after(const cpu_queries *q, uint32_t key)
+{
+    bool more = key + CPU_SEGMENT < q->first_position + q->token_count;
+    uint32_t page = q->pages[(more ? key + CPU_SEGMENT : key % CPU_SEGMENT) / q->kv->page_tokens];
+    return (uintptr_t)cpu_kv_keys(q->kv, page, q->layer, q->kv_head + !more);
+}
+
+/* Scores whole blocks of keys. Those past the end of a row are rubbish, for the softmax to hide. */
+static void attention_score(const attention_tile *t, float scores[][CPU_SEGMENT])
+{
+    const cpu_queries *q = t->queries;
+    const cpu_kv *kv = q->kv;
+    product p = {
+        .rows = attention_packed_query(q, t->scratch->queries, t->first_row),
+        .panel_stride = sizeof(uint16_t) * CPU_BLOCK * kv->shape.key_size,
+        .step_stride = sizeof(uint16_t) * CPU_BLOCK_ELEMENTS,
+        .row_count = t->row_count,
+        .step_count = kv->shape.key_size / CPU_BLOCK,
+        .sums_stride = CPU_SEGMENT,
+        .pace = attention_pace(t),
+    };
+    for (uint32_t at = 0; at < t->key_count; at += kv->page_tokens) {
+        uint32_t page = q->pages[(t->first_key + at) / kv->page_tokens];
+        p.blocks = (const uint8_t *)cpu_kv_keys(kv, page, q->layer, q->kv_head);
+        p.ahead = (uintptr_t)cpu_kv_values(kv, page, q->layer, q->kv_head);
+        p.panel_count = howmany(MIN(kv->page_tokens, t->key_count - at), CPU_BLOCK);
+        p.sums = scores[0] + at;
+        product_run(&p, COMPUTE_BF16);
+    }
+}
+
+/* Packs a row's probabilities, not yet divided by their sum, and zeros from `visible` to `end`. */
+static void attention_softmax(float *scores, size_t visible, size_t end, float scale,
+                              uint8_t *packed_row, cpu_partial *partial)
+{
+    for (size_t at = visible; at < end; at++)
+        scores[at] = -INFINITY;
+    vec maxima = vec_splat(-INFINITY);
+    for (size_t at = 0; at < end; at += VEC_LANES)
+        maxima = vec_max(vec_load(scores + at), maxima);
+    const float max = vec_max_lane(maxima);
+
+    vec sums[BLOCK_VECS] = {0};
+    for (size_t block = 0; block < end; block += CPU_BLOCK) {
+        UNROLLED
+        for (size_t v = 0; v < BLOCK_VECS; v++) {
+            size_t at = block + v * VEC_LANES;
+            vec weight = vec_round_bf16(vec_exp((vec_load(scores + at) - max) * scale));
+            packed_store(COMPUTE_BF16, packed_row, at, weight);
+            sums[v] += weight;
+        }
+    }
+    partial->max = max;
+    partial->sum = vec_sum_lanes(sums);
+}
+
+/* Copies 16 tokens' values, with zeros for all but the first `count`. What lies there in the page
+ * is stale, and a NaN would survive its probability of zero. */
+static void attention_copy_tail(const uint16_t *values, size_t size, size_t count, uint16_t *tail)
+{
+    for (size_t token = 0; token < CPU_BLOCK; token += 2) {
+        uint32_t keep = token + 1 < count ? 0xffffffff : token < count ? 0xffff : 0;
+        for (size_t block = 0; block < size * CPU_BLOCK; block += CPU_BLOCK_ELEMENTS) {
+            UNROLLED
+            for (size_t v = 0; v < BLOCK_VECS; v++) {
+                size_t at = block + cpu_block_index(COMPUTE_BF16, token, v * VEC_LANES);
+                vec_store(tail + at, (vec)((vec_bits)vec_load(values + at) & keep));
+            }
+        }
+    }
+}
+
+static void attention_weigh(const attention_tile *t, const uint8_t *probabilities,
+                            cpu_partial *partials)
+{
+    const cpu_queries *q = t->queries;
+    const cpu_kv *kv = q->kv;
+    const size_t size = kv->shape.value_size;
+    product p = {
+        .panel_stride = sizeof(uint16_t) * CPU_BLOCK_ELEMENTS,
+        .step_stride = sizeof(uint16_t) * CPU_BLOCK * size,
+        .row_count = t->row_count,
+        .panel_count = size / CPU_BLOCK,
+        .sums = partials->values,
+        .sums_stride = cpu_partial_bytes(kv) / sizeof(float),
+        .pace = attention_pace(t),
+    };
+    for (uint32_t at = 0; at < t->key_count; at += p.step_count * CPU_BLOCK) {
+        uint32_t key = t->first_key + at, slot = key % kv->page_tokens;
+        uint32_t count = MIN(kv->page_tokens - slot, t->key_count - at);
+        const uint16_t *values =
+            cpu_kv_values(kv, q->pages[key / kv->page_tokens], q->layer, q->kv_head) + slot * size;
+        if (slot == 0)
+            p.ahead = attention_keys_after(q, key);
+        if (count < CPU_BLOCK) {
+            attention_copy_tail(values, size, count, t->scratch->tail);
+            values = t->scratch->tail;
+        }
+        p.rows = probabilities + packed_offset(COMPUTE_BF16, 0, 0, at);
+        p.blocks = (const uint8_t *)values;
+        p.step_count = MAX(count / CPU_BLOCK, 1);
+        p.resume = at > 0;
+        product_run(&p, COMPUTE_BF16);
+    }
+}
+
+/* Makes a partial for each row. That of a row which sees none of the segment is rubbish. */
+static void attention_run_tile(const attention_tile *t, cpu_partial *partials)
+{
+    const cpu_queries *q = t->queries;
+    _Alignas(CPU_CACHE_LINE) float scores[VEC_TILE_ROWS][CPU_SEGMENT];
+    _Alignas(CPU_CACHE_LINE) uint8_t probabilities[sizeof scores];
+    attention_score(t, scores);
+    for (uint32_t r = 0; r < t->row_count; r++)
+        attention_softmax(scores[r], attention_visible(q, t->first_row + r, t->first_key),
+                          roundup(t->key_count, CPU_BLOCK), q->scale,
+                          probabilities + packed_offset(COMPUTE_BF16, 0, r, 0),
+                          cpu_partial_at(q->kv, partials, r));
+    attention_weigh(t, probabilities, partials);
+}
+
+static void attention_merge(const cpu_queries *q, cpu_partial *total, const cpu_partial *next)
+{
+    bool rises = next->max > total->max;
+    float fade = vec_exp(vec_splat(-fabsf(next->max - total->max) * q->scale))[0];
+    float old_share = rises ? fade : 1, new_share = rises ? 1 : fade;
+    for (size_t at = 0; at < q->kv->shape.value_size; at += VEC_LANES)
+        vec_store(total->values + at, vec_load(total->values + at) * old_share +
+                                          vec_load(next->values + at) * new_share);
+    total->sum = total->sum * old_share + next->sum * new_share;
+    total->max = rises ? next->max : total->max;
+}
+
+static void attention_finish(const cpu_queries *q, void *totals)
+{
+    const size_t size = q->kv->shape.value_size;
+    for (uint32_t row = 0; row < attention_row_count(q); row++) {
+        const cpu_partial *total = cpu_partial_at(q->kv, totals, row);
+        float *out = q->out + row / q->group_size * q->out_stride + row % q->group_size * size;
+        float factor = 1 / total->sum;
+        for (size_t at = 0; at < size; at += VEC_LANES)
+            vec_store(out + at, vec_load(total->values + at) * factor);
+    }
+}
+
+static void attention_attend(const cpu_queries *q, const cpu_attention_scratch *scratch)
+{
+    attention_pack(q, scratch->queries);
+    for (uint32_t key = 0; key < q->first_position + q->token_count; key += CPU_SEGMENT) {
+        for (uint32_t row = 0; row < attention_row_count(q); row += VEC_TILE_ROWS) {
+            attention_tile t = attention_tile_at(q, scratch, row, key);
+            if (t.key_count == 0)
+                continue;
+            cpu_partial *totals = cpu_partial_at(q->kv, scratch->totals, row);
+            attention_run_tile(&t, key == 0 ? totals : scratch->partials);
+            for (uint32_t r = 0; key > 0 && r < t.row_count; r++)
+                if (attention_visible(q, row + r, key) > 0)
+                    attention_merge(q, cpu_partial_at(q->kv, totals, r),
+                                    cpu_partial_at(q->kv, scratch->partials, r));
+        }
+    }
+    attention_finish(q, scratch->totals);
+}
+
+static void attention_attend_segment(const cpu_queries *q, const cpu_attention_scratch *scratch,
+                                     uint32_t segment, void *partials)
+{
+    attention_pack(q, scratch->queries);
+    for (uint32_t row = 0; row < q->group_size; row += VEC_TILE_ROWS) {
+        attention_tile t = attention_tile_at(q, scratch, row, segment * CPU_SEGMENT);
+        attention_run_tile(&t, cpu_partial_at(q->kv, partials, segment * q->group_size + row));
+    }
+}
+
+static void attention_attend_merge(const cpu_queries *q, void *partials)
+{
+    for (uint32_t segment = 1; segment <= q->first_position / CPU_SEGMENT; segment++)
+        for (uint32_t row = 0; row < q->group_size; row++)
+            attention_merge(q, cpu_partial_at(q->kv, partials, row),
+                            cpu_partial_at(q->kv, partials, segment * q->group_size + row));
+    attention_finish(q, partials);
+}
+
+#endif

@@ -1,0 +1,7 @@
+#include <immintrin.h>
+
+#include "compute/cpu/simd/vec_avx512.h"
+
+#include "compute/cpu/simd/set.h"
+
+const cpu_kernels cpu_kernels_avx512 = KERNEL_SET("avx512");

@@ -1,0 +1,17 @@
+/* set.h: a whole kernel set. Include it after the vector header of one instruction set. */
+#ifndef COMPUTE_CPU_SIMD_SET_H
+#define COMPUTE_CPU_SIMD_SET_H
+
+#include "compute/cpu/simd/attention.h"
+#include "compute/cpu/simd/linear.h"
+#include "compute/cpu/simd/rows.h"
+
+#define KERNEL_SET(set_name)                                                                       \
+    {                                                                                              \
+        .name = (set_name), .tile_rows = VEC_TILE_ROWS, .pack = linear_pack,                       \
+        .multiply = linear_multiply, .rotate = rows_rotate, .narrow = rows_narrow,                 \
+        .attend = attention_attend, .attend_segment = attention_attend_segment,                    \
+        .attend_merge = attention_attend_merge, .rows = {rows_max, rows_exp_sum},                  \
+    }
+
+#endif

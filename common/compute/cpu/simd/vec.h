@@ -1,0 +1,144 @@
+/* vec.h: vector arithmetic, written once over what the header of an instruction set supplies:
+ *
+ *   vec                     VEC_LANES floats, with the compiler's vector operators
+ *   VEC_TILE_ROWS           the rows of a register tile,
+ *   VEC_TILE_SUMS           and the registers that it may fill with sums
+ *   vec_splat(x)            x in every lane
+ *   vec_fma(a, b, c)        a * b + c, rounded once
+ *   vec_max(a, b)           a > b ? a : b, and so b if either is NaN
+ *   vec_load_f16(from)
+ *   vec_dot(a, b, c)        if VEC_HAS_DOT: c plus the products of a lane's two bf16, odd first
+ *   vec_fma_exact(a, b, c)  if not: vec_fma for a product that needs no rounding
+ *
+ * No result may depend on VEC_LANES. A sum across a row is therefore always kept in 16 lanes. */
+#ifndef COMPUTE_CPU_SIMD_VEC_H
+#define COMPUTE_CPU_SIMD_VEC_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "compute/cpu/kernels.h"
+
+/* For functions that are specialised by their constant arguments. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* Unrolling is what keeps a tile in registers. Under a sanitizer it only slows the compiler. */
+#ifndef UNROLLED
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED
+#elif defined(__clang__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 24")
+#endif
+#endif
+
+enum { BLOCK_VECS = CPU_BLOCK / VEC_LANES };
+
+typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+typedef uint16_t vec_halves __attribute__((vector_size(sizeof(vec) / 2)));
+
+SPECIALISED vec vec_load(const void *from)
+{
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+SPECIALISED void vec_store(void *to, vec v)
+{
+    memcpy(to, &v, sizeof v);
+}
+
+/* The lanes from row[at] on, with `filler` for those that lie at or past row[count]. */
+SPECIALISED vec vec_load_within(const float *row, size_t at, size_t count, float filler)
+{
+    if (__builtin_expect(at + VEC_LANES <= count, 1))
+        return vec_load(row + at);
+    float lanes[VEC_LANES];
+    for (size_t i = 0; i < VEC_LANES; i++)
+        lanes[i] = at + i < count ? row[at + i] : filler;
+    return vec_load(lanes);
+}
+
+SPECIALISED void vec_store_within(float *row, size_t at, size_t count, vec v)
+{
+    if (__builtin_expect(at + VEC_LANES <= count, 1)) {
+        vec_store(row + at, v);
+        return;
+    }
+    float lanes[VEC_LANES];
+    vec_store(lanes, v);
+    for (size_t i = 0; i < VEC_LANES && at + i < count; i++)
+        row[at + i] = lanes[i];
+}
+
+/* Adds 16 lanes by halves: lane i to lane i + 8, then to i + 4, and so on. */
+SPECIALISED float vec_sum_lanes(const vec sums[BLOCK_VECS])
+{
+    float lanes[CPU_BLOCK];
+    memcpy(lanes, sums, sizeof lanes);
+    UNROLLED
+    for (int width = CPU_BLOCK / 2; width > 0; width /= 2) {
+        UNROLLED
+        for (int i = 0; i < width; i++)
+            lanes[i] += lanes[i + width];
+    }
+    return lanes[0];
+}
+
+SPECIALISED float vec_max_lane(vec v)
+{
+    float max = v[0];
+    UNROLLED
+    for (int i = 1; i < VEC_LANES; i++)
+        max = MAX(v[i], max);
+    return max;
+}
+
+SPECIALISED vec_bits vec_is_nan(vec v)
+{
+    return ~(vec_bits)(v <= vec_splat(INFINITY));
+}
+
+/* To the nearest bf16, ties to even, still as f32. A NaN is cut instead, or it could carry over. */
+SPECIALISED vec vec_round_bf16(vec v)
+{
+    vec_bits bits = (vec_bits)v;
+    vec_bits half = (0x7fff + (bits >> 16 & 1)) & ~vec_is_nan(v);
+    return (vec)((bits + half) & 0xffff0000);
+}
+
+/* Stores the upper half of each lane. */
+SPECIALISED void vec_store_bf16(void *to, vec v)
+{
+    vec_halves halves = __builtin_convertvector((vec_bits)v >> 16, vec_halves);
+    memcpy(to, &halves, sizeof halves);
+}
+
+/* exp(x) for x up to 88, within 3 ulp; 0 below -87, so that no result is subnormal.
+ * With x = n ln 2 + r it is 2^n exp(r), and |r| < 0.35 needs only seven terms of the series. */
+SPECIALISED vec vec_exp(vec x)
+{
+    static const float series[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
+    const float ln2_high = (float)M_LN2, ln2_low = (float)(M_LN2 - ln2_high);
+    const vec rounder = vec_splat(0x1.8p23f + 127); /* Leaves 2^n's exponent in the low bits. */
+
+    vec shifted = vec_fma(x, vec_splat((float)M_LOG2E), rounder);
+    vec n = shifted - rounder;
+    vec r = vec_fma(n, vec_splat(-ln2_low), vec_fma(n, vec_splat(-ln2_high), x));
+    vec sum = vec_splat(1.f / 720);
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(series); i++)
+        sum = vec_fma(sum, r, vec_splat(series[i]));
+    vec result = sum * (vec)((vec_bits)shifted << 23);
+    return (vec)((vec_bits)result & ~(vec_bits)(x < vec_splat(-87)));
+}
+
+SPECIALISED vec vec_silu(vec x)
+{
+    return x / (1 + vec_exp(-vec_max(vec_splat(-88), x)));
+}
+
+#endif
