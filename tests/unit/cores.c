@@ -1,0 +1,55 @@
+/* Dealing cores, on a made-up host: two sockets of four cores, where CPU n+8 is the twin of n. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "base/mem.h"
+#include "router/cores.h"
+
+enum { CPU_COUNT_HERE = 16 };
+
+static void check(unsigned allowed_mask, const char *expected, uint32_t share_count)
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    for (int cpu = 0; cpu < CPU_COUNT_HERE; cpu++)
+        if (allowed_mask >> cpu & 1)
+            CPU_SET(cpu, &allowed);
+    cores_share shares[4] = {0};
+    assert_int_equal(cores_deal(&allowed, share_count, shares), STATUS_OK);
+
+    buffer found = {0};
+    for (uint32_t i = 0; i < share_count; i++) {
+        buffer_printf(&found, "%u(%s)", shares[i].core_count, buffer_text(&shares[i].cpus));
+        buffer_free(&shares[i].cpus);
+    }
+    assert_string_equal(found.data, expected);
+    buffer_free(&found);
+}
+
+static void twins_stay_together(void **state)
+{
+    (void)state;
+    check(0xffff, "4(0,8,1,9,2,10,3,11)4(4,12,5,13,6,14,7,15)", 2);
+    check(0xffff, "2(0,8,1,9)3(2,10,3,11,4,12)3(5,13,6,14,7,15)", 3);
+}
+
+static void only_allowed_cpus_are_dealt(void **state)
+{
+    (void)state;
+    check(0x2206, "1(1,9)2(2,13)", 2);
+    check(0x0101, "0()1(0,8)", 2);
+}
+
+int main(void)
+{
+    setenv("HWLOC_SYNTHETIC", "pack:2 core:4 pu:2(indexes=0,8,1,9,2,10,3,11,4,12,5,13,6,14,7,15)",
+           1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(twins_stay_together),
+        cmocka_unit_test(only_allowed_cpus_are_dealt),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
