@@ -1,0 +1,77 @@
+"""What the tests of the HTTP API share."""
+
+import json
+import socket
+
+from harness import DEADLINE_S, wait_for
+
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+FINISHED = "vllm:request_success_total"
+HELLO = [{"role": "user", "content": "Hello"}]
+ENDLESS = {"prompt": "x", "max_tokens": 1_000_000, "ignore_eos": True}
+
+
+def forced(*tokens):
+    """Fields that make a random model say up to four different tokens, none in its prompt.
+
+    The biases rank them, and the penalty sinks each once it has been said.
+    """
+    return {
+        "logit_bias": {str(token): 100 - 20 * place for place, token in enumerate(tokens)},
+        "repetition_penalty": 1000,
+        "temperature": 0,
+        "max_tokens": len(tokens),
+    }
+
+
+def joined(events):
+    """The choice that a stream's events add up to, in the shape of a whole reply's."""
+
+    def add(total, part):
+        if isinstance(total, dict) and isinstance(part, dict):
+            return total | {key: add(total.get(key), value) for key, value in part.items()}
+        return total + part if isinstance(total, str | list) else part
+
+    choice = {}
+    for event in events:
+        for part in event["choices"]:
+            choice = add(choice, part)
+    if "delta" in choice:
+        choice["message"] = choice.pop("delta") | {"refusal": None, "reasoning": None}
+    return choice
+
+
+def both_ways(server, path=COMPLETIONS, **fields):
+    """A reply's choice, having checked that a stream gives the same."""
+    choice = server.call(path, **fields)["choices"][0]
+    stream = server.stream(path, **fields)
+    events = list(stream)
+    assert stream.done
+    assert len({event["id"] for event in events}) == 1
+    assert joined(events) == choice
+    return choice
+
+
+def refusal(response, status=400):
+    """The error object of a response, having checked its shape."""
+    assert response.status == status, response.body
+    assert response.headers["Content-Type"] == "application/json"
+    error = response.json["error"]
+    assert set(error) == {"message", "type", "param", "code"}
+    assert error["code"] == status
+    return error
+
+
+def raw_post(fields, *headers, path=COMPLETIONS, version="1.1"):
+    body = json.dumps(fields).encode()
+    lines = [f"POST {path} HTTP/{version}", "Host: x", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), DEADLINE_S)
+
+
+def wait_metric(server, name, value, **labels):
+    wait_for(lambda: server.metric(name, **labels) == value, f"{name} to be {value}")

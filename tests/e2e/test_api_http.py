@@ -1,0 +1,226 @@
+"""HTTP itself: keys, odd clients, and clients that leave or do not read."""
+
+import http.client
+import json
+import os
+import re
+import resource
+import signal
+import socket
+import struct
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from api import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    FINISHED,
+    HELLO,
+    connect,
+    forced,
+    raw_post,
+    refusal,
+    wait_metric,
+)
+from checkpoints import AB, CD, write_checkpoint
+from harness import Cluster, router, wait_for
+
+ABCD = {"prompt": "x", **forced(AB, CD)}
+RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
+
+
+@pytest.fixture(scope="module")
+def long_model(tmp_path_factory):
+    """Its context is so long that an endless request outlasts any test."""
+    folder = tmp_path_factory.mktemp("long")
+    return write_checkpoint(folder, max_position_embeddings=1 << 17, num_hidden_layers=1)
+
+
+@contextmanager
+def one_at_a_time(model):
+    """A server that runs one request and queues two."""
+    with Cluster(model) as cluster:
+        cluster.router = cluster.start_router("--max-num-queued-reqs", 2)
+        cluster.decoded = cluster.start_decoded("--max-num-seqs", 1)
+        cluster.wait_ready()
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def server(long_model):
+    with one_at_a_time(long_model) as cluster:
+        yield cluster
+
+
+def read_response(link):
+    response = http.client.HTTPResponse(link)
+    response.begin()
+    return response
+
+
+def read_to_end(link):
+    with link.makefile("rb") as file:
+        return file.read()
+
+
+def test_a_key_guards_all_but_the_probes(tiny_model):
+    posts = [CHAT, COMPLETIONS, "/tokenize", "/detokenize", "/invocations"]
+    gets = ["/v1/models", "/v1/models/x", "/version", "/cluster", "/health/../cluster", "/nowhere"]
+    wrong = [{"Authorization": value} for value in ("Bearer on", "Bearer one1", "Bearer", "one")]
+    right = [{"Authorization": "Bearer one"}, {"Authorization": "bEARER two"}, {"x-api-key": "two"}]
+    with router(tiny_model, "--api-key", "one", "two") as server:
+        for headers in [{}, {"x-api-key": ""}, *wrong]:
+            for path in posts:
+                refusal(server.post(path, {"prompt": "x"}, headers), 401)
+            for path in gets:
+                refusal(server.get(path, headers), 401)
+        for headers in right:
+            assert server.post("/tokenize", {"prompt": "x"}, headers).json["tokens"] == [120]
+        probes = [server.status(path) for path in ("/live", "/metrics", "/health", "/ping")]
+        assert probes == [200, 200, 503, 503]
+
+
+def test_a_connection_outlives_streams_and_errors(server):
+    with connect(server) as link:
+        for fields, status, ending in (
+            (ABCD | {"stream": True}, 200, b"data: [DONE]\n\n"),
+            ({"prompt": 5}, 400, b"400}}"),
+            (ABCD, 200, b"}}}"),
+        ):
+            link.sendall(raw_post(fields))
+            response = read_response(link)
+            assert (response.status, response.read()[-len(ending) :]) == (status, ending)
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    long = ABCD | {"padding": "x" * 200_000}
+    with connect(server) as link:
+        link.sendall(raw_post(ABCD | {"stream": True}, "X-Request-Id: 1"))
+        link.sendall(raw_post(long, "X-Request-Id: 2") + b"HEAD /version HTTP/1.1\r\n\r\n")
+        link.sendall(raw_post(ABCD, "X-Request-Id: 3", "Connection: close"))
+        replies = read_to_end(link)
+    assert re.findall(rb'"cmpl-(\d)"', replies) == [b"1", b"1", b"2", b"3"]
+    assert replies.count(b"HTTP/1.1 200 OK") == 4
+    assert b'"version"' not in replies
+
+
+@pytest.mark.parametrize("headers", [[], ["Connection: keep-alive"]])
+def test_an_http_1_0_stream_ends_by_closing(server, headers):
+    with connect(server) as link:
+        link.sendall(raw_post(ABCD | {"stream": True}, *headers, version="1.0"))
+        head, body = read_to_end(link).split(b"\r\n\r\n")
+    assert b"content-length" not in head.lower()
+    assert re.fullmatch(rb"(data: \{.*\}\n\n){2}data: \[DONE\]\n\n", body)
+
+
+def test_a_chunked_body_after_100_continue(server):
+    body = json.dumps(ABCD).encode()
+    with connect(server) as link:
+        link.sendall(
+            b"POST /v1/completions?api-version=1 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n"
+            b"Expect: 100-continue\r\nContent-Type: Application/JSON; charset=utf-8\r\n"
+            b"Cookie: " + b"x" * 6000 + b"\r\n\r\n"
+        )
+        assert link.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        for piece in (body[:9], body[9:], b""):
+            link.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
+        assert json.load(read_response(link))["choices"][0]["text"] == "abcd"
+
+
+def test_a_body_saved_on_windows(server):
+    body = json.dumps(ABCD, indent=1).replace("\n", "\r\n").encode("utf-8-sig")
+    assert server.post(COMPLETIONS, body).json["choices"][0]["text"] == "abcd"
+
+
+def test_only_json_is_taken(server):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "application/json" in refusal(server.post(COMPLETIONS, ABCD, form))["message"]
+
+
+def reset(link):
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    link.close()
+
+
+@pytest.mark.parametrize("leave", [socket.socket.close, reset])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_cancels_its_request(server, stream, leave):
+    aborted = server.metric(FINISHED, finished_reason="abort")
+    running, queued = connect(server), connect(server)
+    running.sendall(raw_post(ENDLESS | {"stream": stream}))
+    wait_metric(server, RUNNING, 1)
+    queued.sendall(raw_post(ENDLESS | {"stream": stream}))
+    wait_metric(server, WAITING, 1)
+
+    leave(queued)
+    wait_metric(server, WAITING, 0)
+    leave(running)
+    wait_metric(server, FINISHED, aborted + 2, finished_reason="abort")
+    server.wait_clean()
+
+
+def test_clients_that_leave_while_their_bodies_are_parsed(server):
+    request = raw_post(ENDLESS | {"padding": [0] * 50_000})
+    for index in range(40):
+        link = connect(server)
+        link.sendall(request[: None if index % 4 else -1])
+        (reset if index % 3 else socket.socket.close)(link)
+    wait_for(lambda: server.post(COMPLETIONS, ABCD).status == 200, "room in the queue")
+    server.wait_clean()
+
+
+def test_a_full_queue_is_429(server):
+    with ExitStack() as streams:
+        for metric, count in ((RUNNING, 1), (WAITING, 1), (WAITING, 2)):
+            streams.callback(server.stream(**ENDLESS).close)
+            wait_metric(server, metric, count)
+        response = server.post(CHAT, {"messages": HELLO, "stream": True})
+        assert refusal(response, 429)["type"] == "RateLimitError"
+        assert int(response.headers["Retry-After"]) > 0
+    server.wait_clean()
+
+
+def resident_bytes(process):
+    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf(
+        "SC_PAGESIZE"
+    )
+
+
+def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
+    count, fat = 3000, "m" * 10_000
+    with Cluster(long_model) as server:
+        process = server.start_router("--served-model-name", fat)
+        server.start_decoded()
+        server.wait_ready()
+        server.complete(**ABCD)
+        before = resident_bytes(process)
+        stream = server.stream(**ENDLESS | {"max_tokens": count})
+        wait_metric(server, FINISHED, 2)
+        assert resident_bytes(process) - before < count * len(fat) / 4
+        assert len(list(stream)) == count
+        assert stream.done
+
+
+def test_a_dead_worker_is_an_error_never_a_stop(long_model):
+    with one_at_a_time(long_model) as server:
+        stream = server.stream(**ENDLESS)
+        first = next(stream)
+        server.decoded.signal(signal.SIGKILL)
+        server.decoded.wait()
+        *events, last = first, *stream
+        assert all(event["choices"][0]["finish_reason"] is None for event in events)
+        assert last["error"]["code"] >= 500
+        refusal(server.post(COMPLETIONS, ABCD), 503)
+
+
+def test_the_router_survives_running_out_of_descriptors(tiny_model):
+    with router(tiny_model) as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+        with ExitStack() as links:
+            for _ in range(100):
+                links.enter_context(connect(server))
+            wait_for(lambda: "ulimit -n" in server.process.log, "the warning")
+        assert server.status("/live") == 200
+        assert server.process.log.count("\n") < 50
