@@ -38,7 +38,7 @@ status address_resolve(const char *host, unsigned port, address *out)
         return FAIL(STATUS_INVALID, "cannot find the host '%s': %s", host, gai_strerror(error));
 
     const struct addrinfo *best = found;
-    for (const struct addrinfo *each = found; each; each = each->ai_next)
+    for (const struct addrinfo *each = found->ai_next; each; each = each->ai_next)
         if (each->ai_family == AF_INET && best->ai_family != AF_INET)
             best = each;
     set_address(best->ai_addr, best->ai_addrlen, out);

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <sodium.h>
 #include <string.h>
-#include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -24,7 +23,7 @@ enum {
 };
 
 struct wire_link {
-    LIST_ENTRY(wire_link) entry;
+    wire_link *next;
     wire_endpoint *endpoint;
     void *peer;
     uint32_t epoch, sent_count, received_count;
@@ -38,7 +37,7 @@ struct wire_endpoint {
     void *user;
     wire_socket_config config;
     wire_socket *socket; /* NULL while a dialler waits to dial again. */
-    LIST_HEAD(, wire_link) links;
+    wire_link *links;
     struct event *turn;  /* Runs `serve`. */
     struct event *timer; /* A listener's probes; a dialler's next try. */
     bool listens;
@@ -94,7 +93,7 @@ static void send_batch(wire_link *link)
 static bool flush(wire_endpoint *e)
 {
     bool sent = false;
-    for (wire_link *link = LIST_FIRST(&e->links); link; link = LIST_NEXT(link, entry)) {
+    for (wire_link *link = e->links; link; link = link->next) {
         if (link->batch.size > 0) {
             send_batch(link);
             sent = true;
@@ -116,16 +115,19 @@ void wire_send(wire_link *link, const wire_message *message)
 static void open_link(wire_endpoint *e, const wire_route *route, uint32_t epoch)
 {
     wire_link *link = mem_alloc(1, sizeof *link);
-    *link = (wire_link){.endpoint = e, .epoch = epoch, .route = *route};
-    LIST_INSERT_HEAD(&e->links, link, entry);
+    *link = (wire_link){.next = e->links, .endpoint = e, .epoch = epoch, .route = *route};
+    e->links = link;
     link->peer = e->handlers.opened(e->user, link);
 }
 
-static void lose_link(wire_link *link)
+static void lose_link(wire_endpoint *e, wire_link *link)
 {
-    LIST_REMOVE(link, entry);
+    wire_link **place = &e->links;
+    while (*place != link)
+        place = &(*place)->next;
+    *place = link->next;
     link->broken = true;
-    link->endpoint->handlers.lost(link->peer);
+    e->handlers.lost(link->peer);
     buffer_free(&link->batch);
     free(link);
 }
@@ -138,23 +140,23 @@ static void hang_up(wire_endpoint *e)
 }
 
 /* Ends a link in a way that the other end notices. */
-static void drop_link(wire_link *link)
+static void drop_link(wire_endpoint *e, wire_link *link)
 {
-    if (link->endpoint->listens)
-        send_header(link->endpoint, &link->route, WIRE_FRAME_FAREWELL, link->epoch);
+    if (e->listens)
+        send_header(e, &link->route, WIRE_FRAME_FAREWELL, link->epoch);
     else
-        hang_up(link->endpoint);
-    lose_link(link);
+        hang_up(e);
+    lose_link(e, link);
 }
 
 /* True if there were any. */
 static bool drop_broken_links(wire_endpoint *e)
 {
     bool dropped = false;
-    for (wire_link *link = LIST_FIRST(&e->links), *next; link; link = next) {
-        next = LIST_NEXT(link, entry);
+    for (wire_link *link = e->links, *next; link; link = next) {
+        next = link->next;
         if (link->broken) {
-            drop_link(link);
+            drop_link(e, link);
             dropped = true;
         }
     }
@@ -165,10 +167,10 @@ static bool drop_broken_links(wire_endpoint *e)
 
 static wire_link *find_link(wire_endpoint *e, const wire_route *route)
 {
-    wire_link *link = LIST_FIRST(&e->links);
+    wire_link *link = e->links;
     while (link && (link->route.size != route->size ||
                     memcmp(link->route.bytes, route->bytes, route->size) != 0))
-        link = LIST_NEXT(link, entry);
+        link = link->next;
     return link;
 }
 
@@ -226,7 +228,7 @@ static void take_frame(wire_endpoint *e, const wire_route *from, const char *fra
             take_greeting(e, from, &header);
     } else if (deliver(link, &header, frame, size) != STATUS_OK) {
         log_warning("dropping a control link: %s", status_message());
-        drop_link(link);
+        drop_link(e, link);
     }
 }
 
@@ -267,7 +269,7 @@ static void on_probe(evutil_socket_t fd, short what, void *user)
 {
     (void)fd, (void)what;
     wire_endpoint *e = user;
-    for (wire_link *link = LIST_FIRST(&e->links); link; link = LIST_NEXT(link, entry))
+    for (wire_link *link = e->links; link; link = link->next)
         start_batch(link);
     e->probe_ms = MIN(2 * e->probe_ms, LAST_PROBE_MS);
     start_timer(e->timer, e->probe_ms);
@@ -305,8 +307,8 @@ static void on_router_disconnected(void *user)
 {
     wire_endpoint *e = user;
     serve(e); /* The router's last words. */
-    if (!LIST_EMPTY(&e->links)) {
-        drop_link(LIST_FIRST(&e->links));
+    if (e->links) {
+        drop_link(e, e->links);
     } else if (e->socket) {
         if (!e->identified)
             log_warning("%s does not answer as a router does; still trying. Is it the router's "
@@ -367,12 +369,10 @@ status wire_dial(struct event_base *loop, const address *router, const wire_hand
 
 void wire_close(wire_endpoint *endpoint)
 {
-    int linger_ms = LIST_EMPTY(&endpoint->links) ? 0 : LINGER_MS;
+    int linger_ms = endpoint->links ? LINGER_MS : 0;
     flush(endpoint);
-    for (wire_link *link = LIST_FIRST(&endpoint->links), *next; link; link = next) {
-        next = LIST_NEXT(link, entry);
-        lose_link(link);
-    }
+    while (endpoint->links)
+        lose_link(endpoint, endpoint->links);
     if (endpoint->socket)
         wire_socket_close(endpoint->socket, linger_ms);
     while (zmq_ctx_term(endpoint->config.context) != 0 && errno == EINTR)

@@ -65,9 +65,10 @@ void link_end_send(link_end *end, uint64_t first, unsigned count, uint32_t token
 {
     uint32_t *tokens = mem_alloc(token_count + 1, sizeof *tokens);
     for (unsigned i = 0; i < count; i++)
-        wire_send(end->link, &(wire_message){.kind = WIRE_PREFILL,
-                                             .request = first + i,
-                                             .prefill = {tokens, token_count}});
+        wire_send(end->link,
+                  &(wire_message){.kind = WIRE_PREFILL,
+                                  .request = first + i,
+                                  .prefill = {.tokens = tokens, .token_count = token_count}});
     free(tokens);
 }
 

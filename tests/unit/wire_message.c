@@ -176,7 +176,7 @@ static void every_field_survives_bit_for_bit(void **state)
     (void)state;
     for (int round = 0; round < 300; round++) {
         FILL(tokens), FILL(biases);
-        wire_message sent[WIRE_KIND_COUNT], got;
+        wire_message *sent = mem_alloc(WIRE_KIND_COUNT, sizeof *sent), got;
         buffer bytes = {0};
         for (int kind = 0; kind < WIRE_KIND_COUNT; kind++) {
             make_message(kind, &sent[kind]);
@@ -190,6 +190,7 @@ static void every_field_survives_bit_for_bit(void **state)
             assert_same_message(&sent[kind], &got);
         }
         assert_int_equal(offset, bytes.size);
+        free(sent);
         arena_free(&memory);
         buffer_free(&bytes);
     }
@@ -299,7 +300,10 @@ static void a_plain_token_is_these_few_bytes(void **state)
     (void)state;
     static const char expected[] = "\xdc\0\x09\7\xcc\xc8\1\x05\xcd\x12\x34\0\0\xc4\0\2";
     buffer bytes = {0};
-    wire_encode(&(wire_message){WIRE_TOKEN, 200, 1, .token = {5, {0x1234}, TOKEN_FINISH_LENGTH}},
+    wire_encode(&(wire_message){.kind = WIRE_TOKEN,
+                                .request = 200,
+                                .attempt = 1,
+                                .token = {5, {.token = 0x1234}, TOKEN_FINISH_LENGTH}},
                 &bytes);
     assert_int_equal(bytes.size, sizeof expected - 1);
     assert_memory_equal(bytes.data, expected, bytes.size);
