@@ -1,0 +1,125 @@
+"""More requests than the KV pool holds, and clients that leave at every stage."""
+
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import Cluster, serve, wait_for
+from workloads import at_once, in_turn, plain_server, requests, tokens
+
+PAGE = 16
+
+
+def pool_of(page_count):
+    return ["--block-size", PAGE, "--num-gpu-blocks-override", page_count]
+
+
+@pytest.fixture(scope="module")
+def plain(tiny_model):
+    with plain_server(tiny_model) as server:
+        yield server
+
+
+@pytest.mark.parametrize("split", ["always", "never"])
+@pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
+def test_eight_requests_share_a_pool_for_two(tiny_model, plain, split, caching):
+    length = 32 * PAGE
+    batch = requests([20 + 3 * index for index in range(8)])
+    batch = [request | {"max_tokens": length - len(request["prompt"])} for request in batch]
+    batch[-1]["echo"] = True
+    with serve(tiny_model, "--split", split, caching, *pool_of(2 * length // PAGE)) as server:
+        assert at_once(server, batch) == in_turn(plain, batch)
+        server.wait_clean()
+        # Each admission buys every stream a page of tokens, so preemptions cannot outrun pages.
+        assert 0 < server.metric("vllm:num_preemptions_total") <= len(batch) * length / PAGE / 4
+        assert server.metric("baton_kv_transfer_failures_total") == 0
+        output_count = sum(request["max_tokens"] for request in batch)
+        assert server.metric("vllm:generation_tokens_total") == output_count
+
+
+def test_a_preempted_request_is_prefilled_by_the_prefill_worker(tiny_model):
+    batch = requests([2] * 8, max_tokens=30 * PAGE)
+    flags = ["--split", "always", "--no-enable-prefix-caching", *pool_of(64)]
+    with serve(tiny_model, *flags) as server:
+        at_once(server, batch)
+        preempted = server.metric("vllm:num_preemptions_total")
+        assert preempted > 0
+        assert server.metric("baton_kv_transfer_seconds_count") == len(batch) + preempted
+
+
+def test_what_can_never_fit_is_refused(tiny_model):
+    with serve(tiny_model, *pool_of(8)) as server:
+        response = server.post("/v1/completions", {"prompt": tokens("huge", 8 * PAGE + 1)})
+        assert response.status == 400
+        assert "128" in response.json["error"]["message"]
+        whole = server.answer(prompt=tokens("whole", 7 * PAGE), max_tokens=PAGE, ignore_eos=True)
+        assert whole["completion_tokens"] == PAGE
+
+
+def leave_at_random(server, index):
+    """Leaves at once, or after a few looks at the cluster, or after a few tokens."""
+    dice = random.Random(index)
+    request = {"prompt": tokens(index, dice.randrange(2, 1200)), "max_tokens": 800}
+    request["ignore_eos"] = True
+    if index % 4 == 0:
+        stream = server.stream(**request)
+        for _ in range(dice.randrange(1, 5)):
+            assert next(stream)["choices"]
+        stream.close()
+    else:
+        link = server.send("POST", "/v1/completions", request | {"stream": index % 2 == 1})
+        for _ in range(dice.choice([0, 1, 3, 10, 30])):
+            server.view()
+        link.close()
+
+
+def assert_the_whole_pool_is_usable(server, plain, page_count):
+    wait_for(lambda: server.metric("vllm:num_requests_waiting") == 0, "the queue to empty")
+    server.wait_clean()
+    request = {"prompt": tokens("whole", page_count * PAGE - 8), "ignore_eos": True}
+    assert server.answer(**request) == plain.answer(**request)
+    server.wait_clean()
+
+
+@pytest.mark.parametrize("kill_prefilld", [False, True])
+def test_clients_that_leave_hold_no_page(tiny_model, plain, kill_prefilld):
+    flags = [*pool_of(200), "--max-num-batched-tokens", 256]
+    with Cluster(tiny_model) as cluster, ThreadPoolExecutor(16) as pool:
+        cluster.start_router("--split", "always")
+        cluster.start_decoded(*flags)
+        prefilld = cluster.start_prefilld(*flags)
+        cluster.wait_ready(pairs=1)
+
+        leaving = [pool.submit(leave_at_random, cluster, index) for index in range(200)]
+        if kill_prefilld:
+            leaving[80].result()
+            prefilld.kill()
+        for client in leaving:
+            client.result()
+        assert_the_whole_pool_is_usable(cluster, plain, 200)
+        assert cluster.metric("vllm:request_success_total", finished_reason="abort") >= 50
+        assert cluster.metric("vllm:request_success_total", finished_reason="error") == 0
+        assert cluster.metric("baton_kv_transfer_bytes_total") > 0
+
+
+def test_clients_that_leave_while_queued_or_awaiting_kv(tiny_model, plain):
+    with Cluster(tiny_model) as cluster:
+        cluster.start_router("--split", "always")
+        cluster.start_decoded(*pool_of(40))
+        prefilld = cluster.start_prefilld(*pool_of(40))
+        cluster.wait_ready(pairs=1)
+
+        prefilld.signal(signal.SIGSTOP)
+        links = [cluster.send("POST", "/v1/completions", body) for body in requests([200] * 6)]
+
+        def both_stages_are_reached():
+            held = cluster.workers("decode")[0]["pages"]["held"]
+            return held > 0 and cluster.metric("vllm:num_requests_waiting") > 0
+
+        wait_for(both_stages_are_reached, "some requests to be parked and some queued")
+        for link in links:
+            link.close()
+        wait_for(lambda: cluster.workers("decode")[0]["pages"]["held"] == 0, "the pages")
+        prefilld.signal(signal.SIGCONT)
+        assert_the_whole_pool_is_usable(cluster, plain, 40)

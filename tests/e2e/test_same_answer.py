@@ -1,0 +1,223 @@
+"""Wherever and however a request runs, its tokens and log-probabilities have the same bits."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from checkpoints import FAMILIES, IM_END, write_checkpoint
+from harness import SMOLLM2_135M, Cluster, pull, serve
+from workloads import at_once, in_turn, plain_server, requests, tokens
+
+PAGE = 16
+CHUNK = 96
+KERNEL_SETS = {"scalar": set(), "avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512_bf16"}}
+BATCH_LENGTHS = [1, 2, 127, 128, 129, 511, 513, 1100] + [5 + 19 * index for index in range(16)]
+
+
+def kv_bytes_per_token(model):
+    config = json.loads((model / "config.json").read_text())
+    head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    keys_and_values_in_16_bits = 2 * 2
+    heads = config["num_hidden_layers"] * config["num_key_value_heads"]
+    return heads * head * keys_and_values_in_16_bits
+
+
+@contextmanager
+def split_server(model, *flags, env=None):
+    """Any KV that is read before it is written is NaN."""
+    poisoned = {"BATON_POISON_KV": "1"} | (env or {})
+    pool = ["--num-gpu-blocks-override", 512]  # Poisoning touches all of it.
+    with serve(model, "--split", "always", *pool, *flags, env=poisoned) as server:
+        yield server
+        server.wait_clean()
+        assert server.metric("baton_kv_transfer_failures_total") == 0
+
+
+@contextmanager
+def moving(server, token_count):
+    """The KV of exactly so many tokens is handed off within the block."""
+    before = server.metric("baton_kv_transfer_bytes_total")
+    yield
+    moved = server.metric("baton_kv_transfer_bytes_total") - before
+    assert moved == token_count * kv_bytes_per_token(server.model)
+
+
+def check_cold_and_cached(server, send, batch, expected, page):
+    needed = [len(request["prompt"]) - 1 for request in batch]
+    with moving(server, sum(needed)):
+        assert send(server, batch) == expected
+    with moving(server, sum(count % page for count in needed)):
+        assert send(server, batch) == expected
+
+
+def cached_tokens(server, **fields):
+    reply = server.complete(max_tokens=1, **fields)
+    return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+@pytest.fixture(scope="module")
+def plain(tiny_model):
+    with plain_server(tiny_model) as server:
+        yield server
+        assert server.metric("baton_kv_transfer_bytes_total") == 0
+        assert server.metric("vllm:prefix_cache_hits_total") == 0
+
+
+@pytest.fixture(scope="module")
+def split(tiny_model):
+    with split_server(
+        tiny_model, "--block-size", PAGE, "--max-num-batched-tokens", CHUNK
+    ) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """A checkpoint, a batch of 24, and its plain answers."""
+    model = write_checkpoint(tmp_path_factory.mktemp("tiny"), request.param)
+    batch = requests(BATCH_LENGTHS, max_tokens=12)
+    with plain_server(model) as server:
+        expected = in_turn(server, batch)
+    for answer in expected:
+        assert len(answer["token_ids"]) == len(answer["logprobs"]["token_logprobs"]) == 12
+    assert len({tuple(answer["token_ids"]) for answer in expected}) == len(batch)
+    return model, batch, expected
+
+
+@pytest.mark.parametrize(("threads", "prefill_page", "decode_page"), [(1, 128, 16), (2, 32, 64)])
+def test_split_equals_unsplit(family, threads, prefill_page, decode_page):
+    model, batch, expected = family
+    pages = ["--prefill-block-size", prefill_page, "--decode-block-size", decode_page]
+    with split_server(model, "--threads", threads, *pages) as server:
+        check_cold_and_cached(server, at_once, batch, expected, decode_page)
+        salted = [request | {"cache_salt": "cold again"} for request in batch]
+        check_cold_and_cached(server, in_turn, salted, expected, decode_page)
+
+
+def test_fewer_rows_than_streams(family):
+    model, batch, expected = family
+    with serve(model, "--split", "never", "--max-num-batched-tokens", 7) as server:
+        assert at_once(server, batch) == expected
+
+
+@pytest.mark.parametrize(
+    ("prefill_set", "decode_set"), [("scalar", "avx2"), ("avx2", "avx512"), ("avx512", "scalar")]
+)
+def test_kernel_sets_agree(family, prefill_set, decode_set):
+    cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
+    if lacking := (KERNEL_SETS[prefill_set] | KERNEL_SETS[decode_set]) - cpu_flags:
+        pytest.skip(f"this CPU lacks {', '.join(sorted(lacking))}")
+    model, batch, expected = family
+    with Cluster(model) as cluster:
+        cluster.start_router("--split", "always")
+        decoded = cluster.start_decoded(env={"BATON_CPU": decode_set})
+        prefilld = cluster.start_prefilld(env={"BATON_CPU": prefill_set})
+        cluster.wait_ready(pairs=1)
+        assert f"CPU, {decode_set}" in decoded.log and f"CPU, {prefill_set}" in prefilld.log
+        with moving(cluster, sum(BATCH_LENGTHS[:7]) - 7):
+            assert at_once(cluster, batch[:7]) == expected[:7]
+
+
+def test_lengths_at_the_edges_of_pages_and_chunks(plain, split):
+    edges = [PAGE, 2 * PAGE, CHUNK, CHUNK + 1, 2 * CHUNK + 1]
+    lengths = sorted({1, 2} | {edge + step for edge in edges for step in (-1, 0, 1)})
+    batch = requests(lengths, name="edges", max_tokens=PAGE + 2)
+    expected = in_turn(plain, batch)
+    check_cold_and_cached(split, in_turn, batch, expected, PAGE)
+
+    for request, answer in zip(batch, expected, strict=True):
+        prompt, salt = request["prompt"], f"partly {len(request['prompt'])}"
+        known = len(prompt) // 2
+        split.complete(prompt=prompt[:known] + [300], max_tokens=1, cache_salt=salt)
+        with moving(split, len(prompt) - 1 - known // PAGE * PAGE):
+            assert split.answer(**request, cache_salt=salt) == answer
+
+
+def test_the_default_chunk_loses_no_tail(tiny_model, plain):
+    batch = requests([2047, 2048, 2049, 2050], name="chunk")
+    with split_server(tiny_model) as server:
+        check_cold_and_cached(server, in_turn, batch, in_turn(plain, batch), 128)
+
+
+def test_only_the_prefill_worker_has_it_cached(tiny_model, plain):
+    batch = requests([60, 61, 62], name="evicted")
+    flags = ["--block-size", PAGE, "--decode-num-gpu-blocks-override", 5]
+    with split_server(tiny_model, *flags) as server:
+        for _ in range(2):
+            with moving(server, 59 + 60 + 61):
+                assert in_turn(server, batch) == in_turn(plain, batch)
+
+
+def test_the_next_turn_reuses_the_pages_of_the_output(plain, split):
+    first = {"prompt": tokens("turns", PAGE + 3), "max_tokens": 2 * PAGE, "ignore_eos": True}
+    second = first["prompt"] + split.answer(**first)["token_ids"] + tokens("more", 5)
+    with moving(split, len(second) - 1 - 3 * PAGE):
+        assert split.answer(prompt=second) == plain.answer(prompt=second)
+
+
+@pytest.mark.parametrize(
+    ("fields", "count", "reason"),
+    [
+        ({"max_tokens": 1, "ignore_eos": True}, 1, "length"),
+        ({"logit_bias": {IM_END: 100}}, 1, "stop"),
+        ({"logit_bias": {IM_END: 100}, "ignore_eos": True, "max_tokens": 2}, 2, "length"),
+        ({"logit_bias": {ord("x"): 100}, "stop": "xx"}, 2, "stop"),
+    ],
+)
+def test_the_first_token_after_a_hand_off_is_like_any_other(plain, split, fields, count, reason):
+    request = {"prompt": tokens(str(fields), 30)} | fields
+    with moving(split, 29):
+        answer = split.answer(**request)
+    assert answer == plain.answer(**request)
+    assert (answer["completion_tokens"], answer["finish_reason"]) == (count, reason)
+
+
+def test_cached_tokens_are_reported(split):
+    prompt = tokens("reported", 4 * PAGE + 3)
+    assert [cached_tokens(split, prompt=prompt) for _ in range(2)] == [0, 4 * PAGE]
+
+
+def test_a_salt_keeps_caches_apart(plain, split):
+    prompt = tokens("salted", 2 * PAGE + 1)
+    for cached in (0, 2 * PAGE):
+        for salt in (None, "one", "another"):
+            with moving(split, 2 * PAGE - cached):
+                assert cached_tokens(split, prompt=prompt, cache_salt=salt) == cached
+    assert split.answer(prompt=prompt, cache_salt="one") == plain.answer(prompt=prompt)
+
+
+@pytest.mark.parametrize("length", [1, 4 * PAGE + 3, 2 * CHUNK + 1])
+@pytest.mark.parametrize("max_tokens", [0, 3])
+def test_a_scored_prompt_is_the_same_cold_and_cached(plain, split, length, max_tokens):
+    request = {"prompt": tokens(f"scored {max_tokens}", length), "echo": True}
+    expected = plain.answer(**request, max_tokens=max_tokens)
+    scores = expected["logprobs"]["token_logprobs"]
+    assert len(scores) == length + max_tokens
+    assert scores[0] is None and all(score <= 0 for score in scores[1:])
+    with moving(split, 0):
+        for _ in range(2):
+            assert split.answer(**request, max_tokens=max_tokens) == expected
+
+
+def test_scoring_an_output_gives_the_bits_that_it_was_drawn_with(split):
+    request = {"prompt": tokens("drawn", 40), "max_tokens": 30, "ignore_eos": True}
+    drawn = split.answer(**request, temperature=1, seed=3)
+    scored = split.answer(prompt=request["prompt"] + drawn["token_ids"], echo=True, max_tokens=0)
+    assert scored["logprobs"]["token_logprobs"][40:] == drawn["logprobs"]["token_logprobs"]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "max_tokens"),
+    [
+        pytest.param([2, 33, 70, 140], 6, id="brief"),
+        pytest.param(BATCH_LENGTHS, 32, id="full", marks=pytest.mark.long),
+    ],
+)
+def test_a_real_model(lengths, max_tokens):
+    model = pull(SMOLLM2_135M)
+    batch = requests(lengths, max_tokens=max_tokens)
+    with plain_server(model) as server:
+        expected = in_turn(server, batch)
+    with split_server(model, "--threads", 2, "--block-size", PAGE) as server:
+        check_cold_and_cached(server, at_once, batch, expected, PAGE)

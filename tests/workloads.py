@@ -1,0 +1,42 @@
+"""Seeded requests, and the answers that they get when nothing is split, cached or batched."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import serve
+
+SAMPLINGS = [
+    {},
+    {"temperature": 1, "seed": 7, "frequency_penalty": 1},
+    {"temperature": 0.8, "seed": -(2**63), "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.3},
+    {"temperature": 1.5, "seed": 1, "min_p": 0.02, "presence_penalty": 0.5, "logprobs": 5},
+]
+
+
+def tokens(name, count):
+    """Ids that every vocabulary has. Under one name, a shorter prompt begins a longer one."""
+    dice = random.Random(name)
+    return [dice.randrange(256) for _ in range(count)]
+
+
+def requests(lengths, name="", **fields):
+    """One request of each length, with no page in common, under each way of sampling in turn."""
+    return [
+        {"prompt": tokens(f"{name}/{index}", length), "ignore_eos": True}
+        | SAMPLINGS[index % len(SAMPLINGS)]
+        | fields
+        for index, length in enumerate(lengths)
+    ]
+
+
+def in_turn(server, batch):
+    return [server.answer(**request) for request in batch]
+
+
+def at_once(server, batch):
+    with ThreadPoolExecutor(len(batch)) as pool:
+        return list(pool.map(lambda request: server.answer(**request), batch))
+
+
+def plain_server(model, env=None):
+    return serve(model, "--split", "never", "--no-enable-prefix-caching", "--threads", 1, env=env)
