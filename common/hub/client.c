@@ -49,8 +49,8 @@ static void configure(hub_client *c)
     curl_easy_setopt(c->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
 
     /* The curl program reads these variables, but the library does not. */
-    const char *bundle = hub_setting("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
-    bundle = bundle ? bundle : hub_setting("SSL_CERT_FILE", NULL);
+    const char *bundle = hub_setting("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE");
+    bundle = bundle ? bundle : hub_setting("CURL_CA_BUNDLE", NULL);
     if (bundle)
         curl_easy_setopt(c->curl, CURLOPT_CAINFO, bundle);
     if (hub_setting("SSL_CERT_DIR", NULL))

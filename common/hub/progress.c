@@ -9,6 +9,7 @@
 
 #define BAR_PERIOD_NS (100 * NS_PER_MS)
 #define LINE_PERIOD_NS (10 * NS_PER_S)
+#define KB 1e3
 #define MB 1e6
 
 /* With the rest of the line, this fits 80 columns. */
@@ -20,11 +21,13 @@ hub_progress hub_progress_start(const char *name, int64_t first_bytes, int64_t t
     hub_progress p = {.name = name,
                       .total_bytes = total_bytes,
                       .first_bytes = first_bytes,
+                      .unit = total_bytes < MB ? "kB" : "MB",
+                      .unit_bytes = total_bytes < MB ? KB : MB,
                       .start_ns = clock_now_ns(),
                       .terminal = isatty(STDERR_FILENO)};
     if (!p.terminal) {
-        log_info("%s %s (%.1f MB)", first_bytes ? "resuming" : "downloading", name,
-                 total_bytes / MB);
+        log_info("%s %s (%.1f %s)", first_bytes ? "resuming" : "downloading", name,
+                 total_bytes / p.unit_bytes, p.unit);
         p.due_ns = p.start_ns + LINE_PERIOD_NS;
     }
     return p;
@@ -41,12 +44,12 @@ void hub_progress_show(hub_progress *p, int64_t done_bytes)
     double mb_per_s =
         MAX(done_bytes - p->first_bytes, 0) / MB / clock_seconds(now_ns - p->start_ns + NS_PER_MS);
     if (p->terminal)
-        fprintf(stderr, "\r%-22.22s [%-*.*s] %3d%% of %7.1f MB, %6.1f MB/s", p->name, BAR_WIDTH,
-                (int)(share * BAR_WIDTH), FULL_BAR, (int)(share * 100), p->total_bytes / MB,
-                mb_per_s);
+        fprintf(stderr, "\r%-22.22s [%-*.*s] %3d%% of %7.1f %s, %6.1f MB/s", p->name, BAR_WIDTH,
+                (int)(share * BAR_WIDTH), FULL_BAR, (int)(share * 100),
+                p->total_bytes / p->unit_bytes, p->unit, mb_per_s);
     else
-        log_info("%s: %d%% of %.1f MB, %.1f MB/s", p->name, (int)(share * 100), p->total_bytes / MB,
-                 mb_per_s);
+        log_info("%s: %d%% of %.1f %s, %.1f MB/s", p->name, (int)(share * 100),
+                 p->total_bytes / p->unit_bytes, p->unit, mb_per_s);
     p->bar_open = p->terminal;
 }
 

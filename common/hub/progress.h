@@ -8,6 +8,8 @@
 typedef struct {
     const char *name;
     int64_t total_bytes, first_bytes;
+    const char *unit; /* In which the total is shown. */
+    double unit_bytes;
     uint64_t start_ns, due_ns;
     bool terminal, bar_open;
 } hub_progress;
