@@ -24,14 +24,16 @@
 #define SPECIALISED static inline __attribute__((always_inline))
 
 /* Unrolling is what keeps a tile in registers. Under a sanitizer it only slows the compiler. */
-#ifndef UNROLLED
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer) || defined(VEC_EMULATED)
 #define UNROLLED
 #elif defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed" /* It is a request, at any level of -O. */
 #define UNROLLED _Pragma("unroll")
 #else
 #define UNROLLED _Pragma("GCC unroll 24")
-#endif
 #endif
 
 enum { BLOCK_VECS = CPU_BLOCK / VEC_LANES };
