@@ -1,0 +1,285 @@
+"""The command lines of the programs, and how `baton serve` looks after its workers."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BIN, DEADLINE_S, Client, Cluster, run, serve, wait_for
+
+COMMANDS = ["baton", "baton serve", "baton router", "baton pull", "prefilld", "decoded"]
+
+
+def children(process):
+    """The arguments of each worker, by its pid."""
+    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] for pid in pids}
+
+
+def arguments_of(process, program):
+    return [words for words in children(process).values() if Path(words[0]).name == program]
+
+
+def flag_value(words, flag):
+    """The last one, which is the one that counts."""
+    values = [word.split("=", 1)[1] for word in words if word.startswith(flag + "=")]
+    return values[-1] if values else None
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def core_of(cpu):
+    return Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_and_version(command):
+    shown = run(*command.split(), "--help")
+    assert (shown.returncode, shown.stderr) == (0, "")
+    assert shown.stdout.startswith(f"Usage: {command} ")
+    assert max(map(len, shown.stdout.splitlines())) <= 100
+    version = run(*command.split(), "--version")
+    assert re.fullmatch(rf"{command.split()[0]} \d+\.\d+\.\d+\n", version.stdout)
+
+
+def test_serve_takes_the_flags_of_all_three():
+    def flags(*command):
+        return set(re.findall(r"^  (--\S+)", run(*command, "--help").stdout, re.MULTILINE))
+
+    others = flags("baton", "router") | flags("prefilld") | flags("decoded")
+    assert others - flags("baton", "serve") == {"--router"}
+    assert re.search(r"--port N .*\[default: 8000\]", run("baton", "serve", "--help").stdout)
+
+
+def test_bench_runs_baton_bench():
+    shown = run("baton", "bench", "--help")
+    assert shown.returncode == 0
+    assert "baton-bench" in shown.stdout
+    assert shown.stdout == run("baton-bench", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("baton", "Usage: baton COMMAND"),
+        ("baton sevre m", "did you mean serve?"),
+        ("baton --port 1 serve m", "the command comes first"),
+        ("baton pull", "MODEL is missing"),
+        ("baton serve --api-key k m", "put it before --api-key"),
+        ("baton serve m --prot 1", "did you mean --port?"),
+        ("baton serve m --port 65536", "--port 65536: give a whole number from 0 to 65535"),
+        ("baton serve m --decode 0", "--decode 0"),
+        ("baton serve m --split sometimes", "auto|always|never"),
+        ("baton serve m --prefill-block-size 20", "--prefill-block-size 20: give one of 16|"),
+        ("baton serve m --prefill-kv-listen 127.0.0.1:1", "unknown flag --prefill-kv-listen"),
+        ("baton serve m --decode 2 --kv-listen 127.0.0.1:7000", "cannot share one --kv-listen"),
+        ("baton router m", "--cluster-listen is missing"),
+        ("baton router m --cluster-listen 7000", "--cluster-listen: '7000' is not HOST:PORT"),
+        ("baton router m --cluster-listen 127.0.0.1:0 --threads 2", "unknown flag --threads"),
+        ("prefilld m", "--router is missing"),
+        ("decoded m --router 127.0.0.1:1 --kv-listen here", "--kv-listen"),
+    ],
+)
+def test_a_wrong_command_line_is_status_2(line, message):
+    refused = run(*line.split(), env={"HF_HUB_OFFLINE": "1"})
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert message in refused.stderr
+
+
+def test_pull_prints_the_folder(tiny_model):
+    pulled = run("baton", "pull", tiny_model)
+    assert pulled.returncode == 0
+    assert Path(pulled.stdout.removesuffix("\n")).samefile(tiny_model)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--kv-listen", "here"], 2, "--kv-listen"),
+        (["--prefill-kv-transport", "ucx"], 1, "only over TCP"),
+        (["--chat-template", "absent.jinja"], 1, "absent.jinja"),
+    ],
+)
+def test_serve_ends_when_a_part_cannot_start(tiny_model, flags, status, message):
+    # The pipes close, and so `run` returns, only when the workers have ended too.
+    failed = run("baton", "serve", tiny_model, "--port", 0, *flags)
+    assert (failed.returncode, failed.stdout) == (status, "")
+    assert message in failed.stderr
+
+
+def test_a_port_in_use_is_named(tiny_model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        failed = run("baton", "serve", tiny_model, "--port", port)
+    assert failed.returncode == 1
+    assert re.search(rf"error: .*{port}.*--port", failed.stderr)
+
+
+def test_a_missing_worker_program_is_named(tiny_model, tmp_path):
+    failed = run(shutil.copy(BIN / "baton", tmp_path), "serve", tiny_model, "--port", 0)
+    assert failed.returncode == 1
+    assert f"{tmp_path}/prefilld" in failed.stderr
+
+
+def test_the_curl_line_works_and_no_key_is_shown(tiny_model):
+    name = 'it\'s "$(false)" \\'
+    with Cluster(tiny_model) as cluster:
+        flags = ["--port=0", "--served_model_name", name, "--api-key", "s3cret", "--threads=1"]
+        process = cluster.start("baton", "serve", "--model", tiny_model, *flags)
+        wait_for(lambda: "Application startup complete.\n" in process.log, "the welcome")
+        port = int(re.search(r"listening on http://127.0.0.1:(\d+)", process.log)[1])
+        assert re.search(r"workers join at 127.0.0.1:[1-9]", process.log)
+        assert "s3cret" not in process.log + str(children(process))
+
+        # The shell splits the line, and the request is made from the words that curl would get.
+        line = re.search(r"^curl (.*)", process.log, re.MULTILINE)[1]
+        script = f"VLLM_API_KEY=s3cret; printf '%s\\n' {line}"
+        url, *words = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
+        assert words[::2] == ["-H", "-H", "-d"]
+        client = Client(port)
+        path, body = url.removeprefix(client.url), json.loads(words[5])
+        headers = dict(header.split(": ") for header in (words[1], words[3]))
+        assert client.post(path, body).status == 401
+        assert client.post(path, body, headers).json["model"] == name
+
+
+def test_the_key_may_come_from_the_environment(tiny_model):
+    with Cluster(tiny_model) as cluster:
+        cluster.start_router(env={"VLLM_API_KEY": "s3cret"})
+        cluster.wait_live()
+        assert cluster.get("/v1/models").status == 401
+        assert cluster.get("/v1/models", {"Authorization": "Bearer s3cret"}).status == 200
+
+
+def test_flags_reach_their_pools(tiny_model):
+    flags = "--decode 2 --block_size=16 --prefill-num-gpu-blocks-override 30 --threads 1"
+    with serve(tiny_model, *flags.split(), "--num-gpu-blocks-override", 20) as server:
+        pools = [(w["role"], w["pages"]["total"], w["state"]) for w in server.view()["workers"]]
+        assert sorted(pools) == [("decode", 20, "ready")] * 2 + [("prefill", 30, "ready")]
+        assert [pair["state"] for pair in server.view()["pairs"]] == ["ready"] * 2
+        assert {w["pid"] for w in server.view()["workers"]} == set(children(server.process))
+        assert "--no-share-weights" not in str(children(server.process))
+
+
+def test_workers_get_cores_of_their_own(tiny_model):
+    allowed = os.sched_getaffinity(0)
+    if len(set(map(core_of, allowed))) < 2:
+        pytest.skip("needs two cores")
+    with serve(tiny_model) as server:
+        lists = [flag_value(words, "--cpus") for words in children(server.process).values()]
+    first, second = ({int(cpu) for cpu in cpus.split(",")} for cpus in lists)
+    assert first | second == allowed
+    assert not set(map(core_of, first)) & set(map(core_of, second))
+
+
+def test_workers_are_not_pinned_against_the_flags(tiny_model):
+    cpu, core_count = min(os.sched_getaffinity(0)), len(set(map(core_of, os.sched_getaffinity(0))))
+    for flags, decode_cpus in [
+        (["--prefill-threads", core_count], None),
+        (["--decode-cpus", cpu], str(cpu)),
+    ]:
+        with serve(tiny_model, *flags) as server:
+            [prefill] = arguments_of(server.process, "prefilld")
+            [decode] = arguments_of(server.process, "decoded")
+        assert (flag_value(prefill, "--cpus"), flag_value(decode, "--cpus")) == (None, decode_cpus)
+
+
+def test_workers_that_outnumber_the_cores_get_a_thread_each(tiny_model):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        with serve(tiny_model) as server:
+            workers = children(server.process).values()
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert [(flag_value(w, "--cpus"), flag_value(w, "--threads")) for w in workers] == [
+        (None, "1")
+    ] * 2
+
+
+def test_a_lone_worker_keeps_its_weights_to_itself(tiny_model):
+    with serve(tiny_model, "--prefill", 0) as server:
+        [words] = children(server.process).values()
+        assert Path(words[0]).name == "decoded"
+        assert "--no-share-weights" in words
+
+
+def test_a_worker_that_dies_is_started_again(tiny_model):
+    with serve(tiny_model, "--split", "always") as server:
+        expected = server.answer(prompt="one two three")
+        for role in "decode", "prefill":
+            [victim] = server.workers(role)
+            os.kill(victim["pid"], signal.SIGKILL)
+            wait_for(
+                lambda: [w for w in server.workers(role) if w["id"] != victim["id"]],  # noqa: B023
+                "its successor",
+            )
+            server.wait_ready(pairs=1)
+            assert server.answer(prompt="one two three") == expected
+        assert len(children(server.process)) == 2
+        assert server.process.log.count("Application startup complete.") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_serve(tiny_model, number):
+    with serve(tiny_model) as server:
+        pids = list(children(server.process))
+        os.kill(pids[0], signal.SIGSTOP)
+        server.process.signal(number)
+        assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
+        wait_for(lambda: not any(map(is_running, pids)), "the workers to end")
+
+
+@pytest.mark.parametrize("moment", ["workers join at", "listening on", "startup complete"])
+def test_ctrl_c_is_a_clean_exit(tiny_model, moment):
+    """A terminal signals the workers too, which must not be taken for their failure."""
+    with subprocess.Popen(
+        [BIN / "baton", "serve", tiny_model, "--port", "0"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            assert any(moment in line for line in process.stdout)
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.wait(DEADLINE_S) == 0
+            assert not re.search("error:|again", process.stdout.read())
+        finally:
+            process.kill()
+
+
+def test_a_stream_that_is_open_at_the_end_gets_an_error(tiny_model):
+    with serve(tiny_model, "--prefill", 0, "--threads", 1) as server:
+        stream = server.stream(prompt="a", max_tokens=4000, ignore_eos=True)
+        next(stream)
+        server.process.signal(signal.SIGTERM)
+        assert "error" in list(stream)[-1]
+        assert server.process.wait() == 0
+
+
+@pytest.mark.parametrize("command", ["serve", "pull"])
+def test_a_signal_ends_a_download(tmp_path, command):
+    with socket.create_server(("127.0.0.1", 0)) as hub, Cluster(None) as cluster:
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "*",
+        }
+        process = cluster.start("baton", command, "some/model", env=env)
+        hub.settimeout(DEADLINE_S)
+        with hub.accept()[0]:
+            process.signal(signal.SIGTERM)
+            assert process.wait() == 0
