@@ -1,0 +1,8 @@
+/* commands.h: baton-bench's subcommands. Each takes its own name as argv[0], and returns the
+ * program's exit status. */
+#ifndef BENCH_COMMANDS_H
+#define BENCH_COMMANDS_H
+
+int bench_kernels(int argc, char **argv);
+
+#endif
