@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "router/chat/jinja/jinja.h"
+#include "router/chat/history.h"
 
 #define CONFIG_FILE "tokenizer_config.json"
 
@@ -17,9 +17,14 @@ static const jinja_limits limits = {
 static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
+typedef struct {
+    jinja_program *program;
+    chat_history_form form;
+} variant;
+
 struct chat_template {
-    jinja_program *plain, *tool_use; /* One of them may be NULL. */
-    cJSON *config, *token_map;       /* Or NULL. They own the tokens. */
+    variant plain, tool_use;   /* One of them may have no program. */
+    cJSON *config, *token_map; /* Or NULL. They own the tokens. */
     jinja_variable tokens[COUNT_OF(special_tokens)];
     size_t token_count;
 };
@@ -79,17 +84,16 @@ static status compile_configured(const cJSON *config, const char *name, jinja_pr
 
 static status find_programs(chat_template *t, const char *folder, const char *path)
 {
-    if (path) { /* A mistyped path must not pass for a checkpoint without a template. */
-        status s = compile_file(NULL, path, &t->plain);
-        return s == STATUS_NOT_FOUND ? STATUS_INVALID : s;
+    if (path)
+        return compile_file(NULL, path, &t->plain.program);
+    TRY(optional(compile_file(folder, "chat_template.jinja", &t->plain.program)));
+    TRY(optional(
+        compile_file(folder, "additional_chat_templates/tool_use.jinja", &t->tool_use.program)));
+    if (!t->plain.program && !t->tool_use.program) {
+        TRY(compile_configured(t->config, "default", &t->plain.program));
+        TRY(compile_configured(t->config, "tool_use", &t->tool_use.program));
     }
-    TRY(optional(compile_file(folder, "chat_template.jinja", &t->plain)));
-    TRY(optional(compile_file(folder, "additional_chat_templates/tool_use.jinja", &t->tool_use)));
-    if (!t->plain && !t->tool_use) {
-        TRY(compile_configured(t->config, "default", &t->plain));
-        TRY(compile_configured(t->config, "tool_use", &t->tool_use));
-    }
-    if (!t->plain && !t->tool_use)
+    if (!t->plain.program && !t->tool_use.program)
         return FAIL(STATUS_NOT_FOUND, "the model has no chat template; give one with "
                                       "--chat-template, or use /v1/completions");
     return STATUS_OK;
@@ -112,25 +116,34 @@ static status find_tokens(chat_template *t, const char *folder)
     return STATUS_OK;
 }
 
+static void find_form(const chat_template *t, variant *v)
+{
+    if (v->program)
+        v->form = chat_history_probe(v->program, t->tokens, t->token_count, &limits);
+}
+
 status chat_template_load(const char *folder, const char *path, chat_template **out)
 {
     chat_template *t = mem_alloc(1, sizeof *t);
     status s = find_tokens(t, folder);
     if (s == STATUS_OK)
         s = find_programs(t, folder, path);
-    if (s == STATUS_OK)
-        *out = t;
-    else
+    if (s != STATUS_OK) {
         chat_template_destroy(t);
-    return s;
+        return s;
+    }
+    find_form(t, &t->plain);
+    find_form(t, &t->tool_use);
+    *out = t;
+    return STATUS_OK;
 }
 
 void chat_template_destroy(chat_template *t)
 {
     if (!t)
         return;
-    jinja_destroy(t->plain);
-    jinja_destroy(t->tool_use);
+    jinja_destroy(t->plain.program);
+    jinja_destroy(t->tool_use.program);
     cJSON_Delete(t->config);
     cJSON_Delete(t->token_map);
     free(t);
@@ -155,58 +168,72 @@ static status run_program(const chat_template *t, const jinja_program *program,
 
     status s = jinja_render(program, variables, count, &limits, prompt);
     free(variables);
-    return s == STATUS_OK ? s : FAIL(s, "chat template, %s", status_message());
+    return s;
 }
 
-static status mark_final_message(cJSON *messages)
+/* Also gives the message's text as it was. */
+static status mark_final_message(cJSON *messages, buffer *original)
 {
     cJSON *last = cJSON_GetArrayItem(messages, cJSON_GetArraySize(messages) - 1);
     cJSON *content = cJSON_GetObjectItemCaseSensitive(last, "content");
     if (!cJSON_IsString(content))
         return FAIL(STATUS_INVALID, "continue_final_message needs a final message with text");
+    json_append_bytes(original, content->valuestring);
     char *marked = mem_printf("%s" CONTINUE_MARK " ", content->valuestring);
     cJSON_SetValuestring(content, marked);
     free(marked);
     return STATUS_OK;
 }
 
-static status cut_at_mark(buffer *prompt, size_t start)
+static bool holds_message(const char *text, const char *end, const buffer *message)
 {
-    const char *text = buffer_text(prompt), *end = text + prompt->size, *mark = NULL;
+    const char *from = buffer_text(message), *to = from + message->size;
+    jinja_trim(&from, &to);
+    return memmem(text, end - text, from, to - from);
+}
+
+static status cut_at_mark(buffer *prompt, size_t start, const buffer *message)
+{
+    const char *text = buffer_text(prompt) + start, *end = buffer_text(prompt) + prompt->size;
+    const char *mark = NULL;
     size_t size = strlen(CONTINUE_MARK);
-    for (const char *p = text + start; (p = memmem(p, end - p, CONTINUE_MARK, size)); p += size)
+    for (const char *p = text; (p = memmem(p, end - p, CONTINUE_MARK, size)); p += size)
         mark = p;
-    if (!mark) {
+    if (!mark || !holds_message(text, end, message)) {
         buffer_truncate(prompt, start);
-        return FAIL(STATUS_INVALID, "continue_final_message is set, but the chat template leaves "
-                                    "the final message out");
+        return FAIL(STATUS_INVALID, "continue_final_message is set, but the template leaves out "
+                                    "some or all of the final message");
     }
     /* A template that trimmed the mark's space would have trimmed the message too. */
-    size_t kept = mark - text - start;
     if (mark[size] != ' ')
-        kept = jinja_rstrip_size(text + start, kept);
-    buffer_truncate(prompt, start + kept);
+        jinja_trim(&text, &mark);
+    buffer_truncate(prompt, mark - prompt->data);
     return STATUS_OK;
 }
 
 status chat_template_render(const chat_template *t, const chat_input *input, buffer *prompt)
 {
-    const jinja_program *program = input->tools && t->tool_use ? t->tool_use : t->plain;
-    if (!program)
+    const variant *v = input->tools && t->tool_use.program ? &t->tool_use : &t->plain;
+    bool continues = input->continue_final_message;
+    if (!v->program)
         return FAIL(STATUS_INVALID, "the model has a chat template only for requests with tools; "
                                     "give another with --chat-template");
-    if (!input->continue_final_message)
-        return run_program(t, program, input, prompt);
-    if (input->add_generation_prompt)
-        return FAIL(STATUS_INVALID, "continue_final_message needs add_generation_prompt: false");
+    if (!continues && !v->form)
+        return run_program(t, v->program, input, prompt);
 
     size_t start = prompt->size;
+    buffer final_message = {0};
     cJSON *messages = cJSON_Duplicate(input->messages, true);
-    chat_input marked = *input;
-    marked.messages = messages;
-    status s = mark_final_message(messages);
+    chat_input changed = *input;
+    changed.messages = messages;
+    status s = continues ? mark_final_message(messages, &final_message) : STATUS_OK;
     if (s == STATUS_OK)
-        s = run_program(t, program, &marked, prompt);
+        s = chat_history_rewrite(messages, v->form, &limits);
+    if (s == STATUS_OK)
+        s = run_program(t, v->program, &changed, prompt);
+    if (s == STATUS_OK && continues)
+        s = cut_at_mark(prompt, start, &final_message);
+    buffer_free(&final_message);
     cJSON_Delete(messages);
-    return s == STATUS_OK ? cut_at_mark(prompt, start) : s;
+    return s;
 }

@@ -7,7 +7,8 @@
 
 typedef struct chat_template chat_template;
 
-/* The trees come from json_parse. */
+/* The trees come from json_parse. A message's content is a string, and a tool call's arguments are
+ * parsed; history.h turns them into another form if the template needs one. */
 typedef struct {
     const cJSON *messages;
     const cJSON *tools;     /* Or NULL. */
@@ -18,7 +19,8 @@ typedef struct {
 
 /* Takes the file at `path` if that is not NULL; else the folder's chat_template.jinja; else the
  * template in its tokenizer_config.json, which also gives bos_token and the like.
- * STATUS_NOT_FOUND: the checkpoint has none. Unknown syntax is an error that gives the line. */
+ * STATUS_NOT_FOUND: the checkpoint has none, or `path` is missing. Unknown syntax is an error that
+ * gives the line. */
 status chat_template_load(const char *folder, const char *path, chat_template **out);
 void chat_template_destroy(chat_template *t);
 

@@ -68,3 +68,13 @@ status jinja_render(const jinja_program *program, const jinja_variable *variable
     arena_free(&r.memory);
     return s;
 }
+
+status jinja_tojson(const cJSON *json, const jinja_limits *limits, buffer *out)
+{
+    static const char source[] = "{{ json|tojson }}";
+    jinja_program *program;
+    TRY(jinja_compile(source, sizeof source - 1, &program));
+    status s = jinja_render(program, &(jinja_variable){"json", json}, 1, limits, out);
+    jinja_destroy(program);
+    return s;
+}

@@ -30,7 +30,10 @@ void jinja_destroy(jinja_program *program);
 status jinja_render(const jinja_program *program, const jinja_variable *variables, size_t count,
                     const jinja_limits *limits, buffer *out);
 
-/* The size that UTF-8 text has after Python's rstrip(). */
-size_t jinja_rstrip_size(const char *text, size_t size);
+/* Appends what `{{ json|tojson }}` prints. */
+status jinja_tojson(const cJSON *json, const jinja_limits *limits, buffer *out);
+
+/* Narrows the UTF-8 text in [*begin, *end) as Python's strip() does, the end first. */
+void jinja_trim(const char **begin, const char **end);
 
 #endif

@@ -89,9 +89,11 @@ value jinja_strip_space(value s, side sides)
     return sides & RIGHT ? skip(s, RIGHT, true) : s;
 }
 
-size_t jinja_rstrip_size(const char *text, size_t size)
+void jinja_trim(const char **begin, const char **end)
 {
-    return skip(of_bytes(text, size), RIGHT, true).size;
+    value s = skip(skip(of_bytes(*begin, *end - *begin), RIGHT, true), LEFT, true);
+    *begin = s.text;
+    *end = s.text + s.size;
 }
 
 value jinja_strip(run *r, value s, value characters, side sides)

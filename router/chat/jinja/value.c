@@ -1,6 +1,7 @@
 #include "router/chat/jinja/value.h"
 
 #include <errno.h>
+#include <math.h>
 #include <xxhash.h>
 
 #include "router/chat/jinja/operators.h"
@@ -20,7 +21,7 @@ static size_t size_bytes(value v)
     return v.size * (v.kind == V_STRING ? 1 : sizeof(value));
 }
 
-/* Always copies `b`, or else `a`, which must then not be empty. */
+/* Unlike jinja_concat, never gives `b` itself, so a `b` without a store may be temporary. */
 static value join(run *r, value a, value b)
 {
     size_t a_bytes = size_bytes(a), b_bytes = size_bytes(b), total = a_bytes + b_bytes;
@@ -91,7 +92,8 @@ value jinja_dict(run *r)
 /* The slot that holds the key, or else the empty one where it belongs. */
 static uint32_t *find_slot(run *r, const dict *d, value key)
 {
-    uint64_t hash = is_integral(key) ? (uint64_t)key.integer : 0;
+    uint64_t hash =
+        is_number(key) ? (uint64_t)llrint(real_of(key)) : 0; /* 1 and 1.0 are one key. */
     if (key.kind == V_STRING) {
         spend_bytes(r, key.size);
         hash = XXH3_64bits(key.text, key.size);
