@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/mem.h"
+#include "base/version.h"
 #include "model/architecture.h"
 
 /* Logits are made for this many samples at a time: 39 MB with Qwen's vocabulary, where a scored
@@ -79,11 +80,12 @@ void model_describe(const model *m, buffer *identity)
     buffer_puts(identity, "kv_type=bf16\n");
 }
 
-/* The description holds all that decides which bytes are loaded, and in what order. */
+/* The description decides which bytes are loaded, and baton's version in what order. */
 static model_digest sharing_key(const model *m)
 {
     buffer identity = {0};
     model_describe(m, &identity);
+    buffer_puts(&identity, BATON_VERSION);
     model_digest key = model_digest_bytes(identity.data, identity.size);
     buffer_free(&identity);
     return key;

@@ -1,0 +1,175 @@
+"""Checkpoints as they reach people's disks: odd ones load, and bad ones stop the start."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from checkpoints import (
+    ABSENT,
+    FAMILIES,
+    make_config,
+    make_tensors,
+    write_checkpoint,
+    write_json,
+    write_safetensors,
+    write_tokenizer,
+    write_weights,
+)
+from harness import free_port, publishers_files, run, serve
+
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+PROMPT = list(range(40))
+
+
+def assert_refused(folder, *words, program="decoded"):
+    if program == "serve":
+        ended = run("baton", "serve", folder, "--port", free_port())
+    else:
+        ended = run(program, folder, "--router", f"127.0.0.1:{free_port()}", "--threads", 1)
+    assert ended.returncode == 1, ended.stderr
+    assert all(word in ended.stderr for word in words), ended.stderr
+
+
+def answer(folder, *flags):
+    with serve(folder, "--prefill", 0, *flags) as server:
+        return server.answer(prompt=PROMPT, ignore_eos=True)
+
+
+def edit_bytes(path, edit):
+    path.write_bytes(edit(path.read_bytes()))
+
+
+@pytest.mark.parametrize("program", ["serve", "prefilld", "decoded"])
+def test_a_truncated_file_stops_every_program(tmp_path, program):
+    edit_bytes(write_checkpoint(tmp_path) / WEIGHTS, lambda data: data[:-100])
+    assert_refused(tmp_path, WEIGHTS, "model.norm.weight", "cut short", program=program)
+
+
+DAMAGE = {
+    "empty": (lambda data: b"", "is empty"),
+    "cut in the header": (lambda data: data[:100], "cut short"),
+    "grown": (lambda data: data + b"\n", "belong to no tensor"),
+    "zeroed": (lambda data: bytes(len(data)), "download it again"),
+    "a broken header": (lambda data: data.replace(b'"shape"', b'"shape ', 1), "header is damaged"),
+    "a pointer": (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "integers": (lambda data: data.replace(b'"BF16"', b' "I16"', 1), "lm_head.weight is I16"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_named(tmp_path, damage):
+    edit, words = DAMAGE[damage]
+    edit_bytes(write_checkpoint(tmp_path) / WEIGHTS, edit)
+    assert_refused(tmp_path, str(tmp_path / WEIGHTS), words)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_missing_tensor_is_named(tmp_path, family):
+    write_checkpoint(tmp_path, family, num_hidden_layers=1)
+    tensors = make_tensors(make_config(family, num_hidden_layers=1))
+    for name in tensors:
+        write_weights(tmp_path, {key: tensors[key] for key in tensors if key != name})
+        assert_refused(tmp_path, f"tensor {name}, which is missing")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ({"num_hidden_layers": 1}, "tensor model.layers.1.input_layernorm.weight has no place"),
+        ({"attention_bias": False}, "tensor model.layers.0.self_attn.k_proj.bias has no place"),
+        ({"vocab_size": 262}, "has shape [320, 128], but config.json makes it [262, 128]"),
+        ({"num_key_value_heads": 4}, "k_proj.weight has shape [64, 128]"),
+        ({"hidden_size": ABSENT}, "config.json: hidden_size is missing"),
+        ({"architectures": ["MambaForCausalLM"]}, 'architectures is ["MambaForCausalLM"]'),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config asks for gptq"),
+        ({"rope_scaling": {"rope_type": "longrope"}}, 'config.json: rope_type is "longrope"'),
+        ({"rope_parameters": {"rope_theta": 5e5}}, "rope_theta is 500000, but has another value"),
+        ({"rope_theta": float("nan")}, "config.json: rope_theta is"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_named(tmp_path, overrides, words):
+    write_checkpoint(tmp_path, attention_bias=True)
+    write_json(tmp_path / "config.json", make_config(**{"attention_bias": True} | overrides))
+    assert_refused(tmp_path, words)
+
+
+def test_serve_stops_on_a_bad_config(tmp_path):
+    write_checkpoint(tmp_path, hidden_act="gelu")
+    assert_refused(tmp_path, 'hidden_act is "gelu"', program="serve")
+    edit_bytes(tmp_path / "config.json", lambda text: text[:50])
+    assert_refused(tmp_path, "config.json", "line 4", program="serve")
+
+
+def test_bad_shards_are_named(tmp_path):
+    write_checkpoint(tmp_path, shards=2)
+    shutil.copy(tmp_path / SHARDS[0], tmp_path / SHARDS[1])
+    assert_refused(tmp_path, "is in both", *SHARDS)
+    (tmp_path / SHARDS[1]).unlink()
+    assert_refused(tmp_path, SHARDS[1], "No such file")
+    os.mkfifo(tmp_path / SHARDS[1])
+    assert_refused(tmp_path, SHARDS[1], "not a regular file")
+    write_json(tmp_path / INDEX, {"weight_map": {"lm_head.weight": f"../{SHARDS[0]}"}})
+    assert_refused(tmp_path, INDEX, "lm_head.weight")
+    write_json(tmp_path / INDEX, {"metadata": {}})
+    assert_refused(tmp_path, INDEX, "weight_map")
+    (tmp_path / INDEX).unlink()
+    assert_refused(tmp_path, f"neither {WEIGHTS} nor {INDEX}")
+    write_safetensors(tmp_path / WEIGHTS, {})
+    assert_refused(tmp_path, "which is missing")
+
+
+def test_the_way_of_storing_changes_no_bit(tmp_path):
+    expected = answer(write_checkpoint(tmp_path / "plain", tie_word_embeddings=True))
+
+    odd = write_checkpoint(tmp_path / "é odd", tie_word_embeddings=True, shards=2)
+    tensors = make_tensors(make_config(tie_word_embeddings=True))
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+    tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = np.ones(16)
+    write_weights(odd, tensors, shards=2)
+    write_safetensors(odd / "consolidated.safetensors", {"tok_embeddings.weight": np.ones(4)})
+    edit_bytes(odd / INDEX, lambda text: text.replace(b'"total_size": ', b'"total_size": 9'))
+    edit_bytes(odd / "config.json", lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+
+    def misalign(data):
+        end = 8 + int.from_bytes(data[:8], "little")
+        return (end - 7).to_bytes(8, "little") + data[8:end] + b" " + data[end:]
+
+    edit_bytes(odd / SHARDS[0], misalign)
+    assert answer(odd) == expected
+
+
+def test_dummy_needs_no_weights(tmp_path):
+    (write_checkpoint(tmp_path, "qwen3") / WEIGHTS).unlink()
+    alone = answer(tmp_path, "--load-format", "dummy")
+    assert np.isfinite(alone["logprobs"]["token_logprobs"]).all()
+    with serve(tmp_path, "--load-format", "dummy", "--split", "always") as server:
+        server.wait_ready(pairs=1)
+        assert server.answer(prompt=PROMPT, ignore_eos=True) == alone
+        assert server.metric("baton_kv_transfer_bytes_total") > 0
+
+
+def test_publishers_configs_are_understood_or_refused_by_key(tmp_path):
+    """A dense one passes whole, and then runs with its heads and RoPE in one narrow layer."""
+    paths = sorted(publishers_files("configs").glob("*.json"))
+    assert paths
+    write_tokenizer(tmp_path)
+    for path in paths:
+        config = json.loads(path.read_text())
+        shutil.copy(path, tmp_path / "config.json")
+        if config["model_type"] not in FAMILIES:
+            assert_refused(tmp_path, f'architectures is ["{config["architectures"][0]}"]')
+        elif "quantization_config" in config:
+            assert_refused(tmp_path, f"asks for {config['quantization_config']['quant_method']}")
+        else:
+            assert_refused(tmp_path, f"neither {WEIGHTS}")
+            config.setdefault("head_dim", config["hidden_size"] // config["num_attention_heads"])
+            config |= {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
+            write_json(tmp_path / "config.json", config)
+            with serve(tmp_path, "--load-format", "dummy", "--prefill", 0) as server:
+                (model,) = server.get("/v1/models").json["data"]
+                assert model["max_model_len"] == config["max_position_embeddings"], path
+                assert server.answer(prompt=PROMPT, ignore_eos=True)["completion_tokens"] == 8
