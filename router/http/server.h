@@ -25,7 +25,8 @@ typedef struct {
 status http_server_create(struct event_base *loop, const http_config *config, cluster *workers,
                           address *at, http_server **out);
 
-/* Cancels whatever is still being answered, so the cluster must still exist. */
+/* Cancels whatever is still being answered, so the cluster must still exist. The loop must not
+ * run again. */
 void http_server_destroy(http_server *server);
 
 #endif

@@ -8,17 +8,6 @@
 
 enum { COMPLETION_DEFAULT_TOKENS = 16, MAX_BIAS = 100 };
 
-static void add_stop(openai_request *r, const cJSON *item, openai_error *error)
-{
-    buffer *stop = &r->stops[r->stop_count++];
-    if (cJSON_IsString(item))
-        json_append_bytes(stop, item->valuestring);
-    if (stop->size == 0 || stop->size > OPENAI_MAX_STOP_BYTES)
-        openai_refuse(error, 400, "stop",
-                      "'stop' must be a string of 1 to %d bytes, or an array of such strings.",
-                      OPENAI_MAX_STOP_BYTES);
-}
-
 static bool has_at_most(const cJSON *list, int limit, const char *name, openai_error *error)
 {
     int count = cJSON_GetArraySize(list);
@@ -28,18 +17,31 @@ static bool has_at_most(const cJSON *list, int limit, const char *name, openai_e
     return count <= limit;
 }
 
+static void read_stop_strings(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const cJSON *stop = json_get(body, "stop");
+    if (!stop || !has_at_most(stop, OPENAI_MAX_STOPS, "stop", error))
+        return;
+    bool listed = cJSON_IsArray(stop);
+    r->stops = mem_alloc(listed ? cJSON_GetArraySize(stop) : 1, sizeof *r->stops);
+    size_t total_bytes = 0;
+    for (const cJSON *item = listed ? stop->child : stop; item; item = listed ? item->next : NULL) {
+        buffer *string = &r->stops[r->stop_count++];
+        if (cJSON_IsString(item))
+            json_append_bytes(string, item->valuestring);
+        if (string->size == 0)
+            openai_refuse(error, 400, "stop",
+                          "'stop' must be a string or an array of strings, and none may be empty.");
+        total_bytes += string->size;
+    }
+    if (total_bytes > OPENAI_MAX_STOP_BYTES)
+        openai_refuse(error, 400, "stop", "'stop' has %zu bytes, and the limit is %d.", total_bytes,
+                      OPENAI_MAX_STOP_BYTES);
+}
+
 static void read_stops(openai_request *r, const cJSON *body, openai_error *error)
 {
-    const cJSON *stop = json_get(body, "stop"), *item;
-    if (stop && has_at_most(stop, OPENAI_MAX_STOPS, "stop", error)) {
-        r->stops = mem_alloc(cJSON_GetArraySize(stop) + 1, sizeof *r->stops);
-        if (cJSON_IsArray(stop)) {
-            cJSON_ArrayForEach (item, stop)
-                add_stop(r, item, error);
-        } else {
-            add_stop(r, stop, error);
-        }
-    }
+    read_stop_strings(r, body, error);
     r->keep_stop = openai_field_bool(body, "include_stop_str_in_output", false, error);
 
     const cJSON *ids = openai_field(body, "stop_token_ids", cJSON_Array, error);

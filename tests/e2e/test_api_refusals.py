@@ -20,7 +20,7 @@ BAD_ANYWHERE = {
     "frequency_penalty": [3],
     "presence_penalty": [-3],
     "seed": [2**63, 0.5, "1"],
-    "stop": ["", [""], [1], 1, {"a": "b"}, ["a"] * 257, "a" * 4097],
+    "stop": ["", [""], [1], 1, {"a": "b"}, ["a"] * 257, ["a" * 40_000] * 2],
     "stop_token_ids": [5, [0] * 1025, *([bad] for bad in BAD_IDS)],
     "logit_bias": [[1], {"1": "2"}, {"": 1}, {"a": 1}, *({str(bad): 1} for bad in BAD_IDS)],
     "stream": ["true", 1],
