@@ -1,6 +1,7 @@
 #include "router/http/call.h"
 
 #include <event2/buffer.h>
+#include <malloc.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 #include "router/openai/response.h"
 
 enum {
+    LARGE_BODY_BYTES = 1 << 20,
     MAX_BACKLOG_BYTES = 256 << 20,
     CALL_CHARGE_BYTES = 32 << 10, /* Beside its body, which bounds the number of small calls too. */
     MAX_UNSENT_BYTES = 16 << 10,  /* Past this a stream's tokens wait unwritten. */
@@ -189,6 +191,9 @@ static void prepare(void *user)
     if (c->request)
         c->response = openai_response_create(c->request, c->id);
     cJSON_Delete(body);
+    /* A tree is many small blocks, which glibc would keep for this thread for ever. */
+    if (size > LARGE_BODY_BYTES)
+        malloc_trim(0);
 }
 
 static void on_prepared(void *user)

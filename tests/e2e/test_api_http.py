@@ -215,6 +215,18 @@ def test_a_dead_worker_is_an_error_never_a_stop(long_model):
         refusal(server.post(COMPLETIONS, ABCD), 503)
 
 
+def test_a_router_that_stops_tells_its_clients(long_model):
+    with one_at_a_time(long_model) as server:
+        stream = server.stream(**ENDLESS)
+        next(stream)
+        whole = server.send("POST", COMPLETIONS, ENDLESS)
+        wait_metric(server, WAITING, 1)
+        server.router.signal(signal.SIGTERM)
+        assert list(stream)[-1]["error"]["code"] >= 500
+        assert whole.getresponse().status >= 500
+        assert server.router.wait() == 0
+
+
 def test_the_router_survives_running_out_of_descriptors(tiny_model):
     with router(tiny_model) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
