@@ -5,8 +5,6 @@
 #include "tokenizer/fields.h"
 #include "tokenizer/nfc.h"
 
-enum { MAX_ADDED_TOKENS = 1 << 18 };
-
 static const char *const ROLE_NAMES[ROLE_COUNT] = {"bos_token", "eos_token", "pad_token",
                                                    "unk_token"};
 
@@ -14,8 +12,7 @@ static const char *const ROLE_NAMES[ROLE_COUNT] = {"bos_token", "eos_token", "pa
 typedef struct {
     tokenizer *tokenizer;
     const cJSON **entries; /* By id: the one that has the last word on an added token. */
-    size_t entry_count;
-    buffer text; /* The content of the entry at hand. */
+    buffer text;           /* The content of the entry at hand. */
 } special_loader;
 
 static status read_content(special_loader *l, const cJSON *entry)
@@ -37,9 +34,9 @@ static status find_or_add(special_loader *l, const cJSON *entry, uint32_t *id)
     *id = vocabulary_find_name(v, l->text.data, l->text.size);
     if (*id != TOKENIZER_NONE)
         return STATUS_OK;
-    if (v->count >= l->entry_count)
-        return FAIL(STATUS_UNSUPPORTED, "more than %d tokens are added", MAX_ADDED_TOKENS);
     *id = vocabulary_add(v, l->text.data, l->text.size);
+    l->entries = mem_resize(l->entries, v->capacity, sizeof *l->entries);
+    l->entries[*id] = NULL;
     return STATUS_OK;
 }
 
@@ -209,16 +206,21 @@ static status read_post_processor(tokenizer *t, const cJSON *processor)
 }
 
 /* DeepSeek asks for its BOS only here. Others ask in the post-processor too, and get it once. */
-static void obey_add_token(const cJSON *config, const char *key, uint32_t id, token_list *side)
+static status obey_add_token(const cJSON *config, const char *key, uint32_t id, token_list *side)
 {
-    if (field_flag(config, key, false) && id != TOKENIZER_NONE && side->count == 0)
+    const cJSON *wanted = json_get(config, key);
+    if (wanted && !cJSON_IsBool(wanted))
+        return FAIL(STATUS_INVALID, "tokenizer_config.json: %s must be true or false, unquoted",
+                    key);
+    if (cJSON_IsTrue(wanted) && id != TOKENIZER_NONE && side->count == 0)
         token_list_append(side, id);
+    return STATUS_OK;
 }
 
 status special_load(tokenizer *t, const special_files *files)
 {
-    special_loader l = {.tokenizer = t, .entry_count = tokenizer_size(t) + MAX_ADDED_TOKENS};
-    l.entries = mem_alloc(l.entry_count, sizeof *l.entries);
+    special_loader l = {.tokenizer = t};
+    l.entries = mem_alloc(t->vocabulary.capacity, sizeof *l.entries);
     status s = add_tokens(&l, files);
     free(l.entries);
     buffer_free(&l.text);
@@ -227,9 +229,8 @@ status special_load(tokenizer *t, const special_files *files)
     s = read_post_processor(t, json_get(files->tokenizer, "post_processor"));
     if (s != STATUS_OK)
         return FAIL(s, "tokenizer.json: %s", status_message());
-    obey_add_token(files->config, "add_bos_token", t->roles[ROLE_BOS], &t->before);
-    obey_add_token(files->config, "add_eos_token", t->roles[ROLE_EOS], &t->after);
-    return STATUS_OK;
+    TRY(obey_add_token(files->config, "add_bos_token", t->roles[ROLE_BOS], &t->before));
+    return obey_add_token(files->config, "add_eos_token", t->roles[ROLE_EOS], &t->after);
 }
 
 uint32_t tokenizer_role(const tokenizer *t, const char *role)

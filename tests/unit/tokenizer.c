@@ -147,6 +147,20 @@ static void added_tokens_obey_their_flags(void **state)
     assert_int_equal(size, 0);
 }
 
+static void the_vocabulary_grows_for_added_tokens(void **state)
+{
+    (void)state;
+    buffer config = {0};
+    buffer_puts(&config, "{'additional_special_tokens':['<0>'");
+    for (int i = 1; i < 1000; i++)
+        buffer_printf(&config, ",'<%d>'", i);
+    buffer_puts(&config, ",'<7>']}");
+    load((recipe){.config = config.data, .model = "'ignore_merges':true,"});
+    buffer_free(&config);
+    assert_int_equal(tokenizer_size(loaded), FIRST_ADDED + 1000);
+    EXPECT("<999>cab<7>", FIRST_ADDED + 999, CAB, FIRST_ADDED + 7);
+}
+
 static void roles_come_by_name_in_any_form(void **state)
 {
     (void)state;
@@ -239,6 +253,7 @@ static void refuses_by_name(void **state)
         {{.model = "'merges':['a b','x y'],"}, "entry 2 of model.merges, for \"xy\""},
         {{.model = "'merges':[['a']],"}, "not a pair"},
         {{.config = "{'eos_token':2}"}, "tokenizer_config.json: eos_token"},
+        {{.config = "{'add_bos_token':'true'}"}, "add_bos_token must be"},
         {{.map = "{"}, "special_tokens_map.json"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -327,6 +342,7 @@ int main(void)
         cmocka_unit_test(a_missing_byte_is_dropped_or_unknown),
         cmocka_unit_test(patterns_cut_in_a_chain),
         cmocka_unit_test(added_tokens_obey_their_flags),
+        cmocka_unit_test(the_vocabulary_grows_for_added_tokens),
         cmocka_unit_test(roles_come_by_name_in_any_form),
         cmocka_unit_test(there_is_one_bos_whoever_asks_for_it),
         cmocka_unit_test(normalizes_round_the_faults_of_utf8proc),
