@@ -152,8 +152,8 @@ void children_destroy(children *all)
 {
     for (const child *c = all->first; c; c = c->next) {
         if (c->pid) {
-            kill(c->pid, SIGTERM);
             kill(c->pid, SIGCONT);
+            kill(c->pid, SIGTERM);
         }
     }
     uint64_t deadline_ns = clock_now_ns() + GRACE_NS;

@@ -1,21 +1,10 @@
 #include "router/cores.h"
 
 #include <errno.h>
-#include <hwloc.h>
 #include <hwloc/glibc-sched.h>
 #include <string.h>
 
-static status load_topology(hwloc_topology_t topology, hwloc_const_cpuset_t allowed)
-{
-    /* The x86 back end would move this thread to each CPU in turn, to learn what /sys has told. */
-    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
-    hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-    hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    if (hwloc_topology_load(topology) != 0 || hwloc_topology_restrict(topology, allowed, 0) != 0)
-        return FAIL(STATUS_SYSTEM, "cannot learn this host's cores: %s", strerror(errno));
-    return STATUS_OK;
-}
+#include "base/topology.h"
 
 static void deal(hwloc_topology_t topology, uint32_t share_count, cores_share *shares)
 {
@@ -34,13 +23,14 @@ static void deal(hwloc_topology_t topology, uint32_t share_count, cores_share *s
 status cores_deal(const cpu_set_t *allowed, uint32_t share_count, cores_share *shares)
 {
     hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return FAIL(STATUS_SYSTEM, "cannot start hwloc: %s", strerror(errno));
+    TRY(topology_load(&topology));
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
     hwloc_cpuset_from_glibc_sched_affinity(topology, cpus, allowed, sizeof *allowed);
-    status result = load_topology(topology, cpus);
-    if (result == STATUS_OK)
+    status result = STATUS_OK;
+    if (hwloc_topology_restrict(topology, cpus, 0) == 0)
         deal(topology, share_count, shares);
+    else
+        result = FAIL(STATUS_SYSTEM, "cannot find the allowed CPUs: %s", strerror(errno));
     hwloc_bitmap_free(cpus);
     hwloc_topology_destroy(topology);
     return result;

@@ -78,8 +78,10 @@ void service_stop(service *s, int exit_status)
 static void on_signal(evutil_socket_t number, short what, void *user)
 {
     (void)what;
-    log_info("stopping on SIG%s", sigabbrev_np(number));
-    service_stop(user, EXIT_SUCCESS);
+    service *s = user;
+    if (!s->stopping)
+        log_info("stopping on SIG%s", sigabbrev_np(number));
+    service_stop(s, EXIT_SUCCESS);
 }
 
 status service_open(service *s, service_options *options)

@@ -8,47 +8,46 @@
 
 enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
 
-/* Goes on from `indent`, where the cursor is, and ends the last line. */
-static void print_wrapped(const char *text, int indent)
+/* Goes on from `indent`, where the cursor is, and returns the column at which it stops. */
+static int print_wrapped(const char *text, int indent)
 {
-    while (*text) {
-        int size = (int)strcspn(text, "\n");
-        if (indent + size > LINE_WIDTH) {
-            const char *blank = memrchr(text, ' ', LINE_WIDTH - indent + 1);
-            size = blank ? (int)(blank - text) : size;
-        }
-        printf("%.*s\n", size, text);
-        text += size + (text[size] != '\0');
-        if (*text)
-            printf("%*s", indent, "");
-    }
+    int width = LINE_WIDTH - indent;
+    for (const char *blank; (int)strlen(text) > width && (blank = memrchr(text, ' ', width + 1));
+         text = blank + 1)
+        printf("%.*s\n%*s", (int)(blank - text), text, indent, "");
+    return indent + printf("%s", text);
 }
 
-static void print_option(const option *row)
+/* Goes on from `column`, where a flag has ended. `initial` may be NULL. */
+static void print_meaning(int column, const char *meaning, const char *initial)
 {
-    bool is_switch = row->type == OPTION_SWITCH;
-    int column =
-        is_switch ? printf("  --[no-]%s", row->name) : printf("  --%s %s", row->name, row->value);
     if (column + 2 > HELP_COLUMN) {
         putchar('\n');
         column = 0;
     }
     printf("%*s", HELP_COLUMN - column, "");
+    column = print_wrapped(meaning, HELP_COLUMN);
+    if (initial) {
+        if (column + strlen(" [default: ]") + strlen(initial) > LINE_WIDTH)
+            printf("\n%*s", HELP_COLUMN - 1, "");
+        printf(" [default: %s]", initial);
+    }
+    putchar('\n');
+}
 
-    buffer help = {0};
-    buffer_puts(&help, row->help);
-    if (is_switch)
-        buffer_printf(&help, " [default: %s]", row->initial ? "on" : "off");
-    else if (row->initial)
-        buffer_printf(&help, " [default: %s]", row->initial);
-    print_wrapped(help.data, HELP_COLUMN);
-    buffer_free(&help);
+static void print_option(const option *row)
+{
+    if (row->type == OPTION_SWITCH)
+        print_meaning(printf("  --[no-]%s", row->name), row->help, row->initial ? "on" : "off");
+    else
+        print_meaning(printf("  --%s %s", row->name, row->value), row->help, row->initial);
 }
 
 void options_print_help(const option_command *command)
 {
     printf("Usage: %s\n\n", command->usage);
     print_wrapped(command->about, 0);
+    putchar('\n');
     if (command->model)
         puts("\nMODEL is a folder or a Hugging Face name. It may also follow --model.");
 
@@ -57,17 +56,16 @@ void options_print_help(const option_command *command)
         if (!group->title)
             continue;
         if (group->prefix) {
-            printf("  --%sFLAG%*s", group->prefix,
-                   HELP_COLUMN - (int)(strlen("  --FLAG") + strlen(group->prefix)), "");
-            print_wrapped(group->title, HELP_COLUMN);
+            print_meaning(printf("  --%sFLAG", group->prefix), group->title, NULL);
             continue;
         }
         printf("\n%s:\n", group->title);
         for (const option *row = group->options; row->name; row++)
             print_option(row);
     }
-    printf("\n%-*sPrint this text.\n", HELP_COLUMN, "  -h, --help");
-    printf("%-*sPrint the version.\n", HELP_COLUMN, "  --version");
+    putchar('\n');
+    print_meaning(printf("  -h, --help"), "Print this text.", NULL);
+    print_meaning(printf("  --version"), "Print the version.", NULL);
 }
 
 void options_print_version(void)
