@@ -108,10 +108,19 @@ static status check_escape(checker *c)
                 unit);
 }
 
+/* Most of any text is such bytes, and this loop keeps its cursor in a register. */
+static void skip_plain(checker *c)
+{
+    const char *at = c->at;
+    while (at < c->end && (signed char)*at >= ' ' && *at != '"' && *at != '\\')
+        at++;
+    c->at = at;
+}
+
 /* The cursor is past the opening quote. */
 static status check_string(checker *c)
 {
-    while (!take(c, '"')) {
+    for (skip_plain(c); !take(c, '"'); skip_plain(c)) {
         int byte = peek(c);
         size_t length;
         if (byte < 0)

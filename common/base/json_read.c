@@ -24,20 +24,25 @@ static void restore_number(cJSON *node)
  * that no choice of names makes this quadratic. */
 static void merge_duplicates(cJSON *object, size_t member_count, const uint8_t *hash_key)
 {
-    size_t slot_count = 3 * member_count;
-    cJSON **slots = mem_alloc(slot_count, sizeof *slots);
+    size_t slot_count = 2 * member_count;
+    struct {
+        uint64_t hash; /* Saves two cache misses for each other key on the way. */
+        cJSON *member;
+    } *slots = mem_alloc(slot_count, sizeof *slots);
     for (cJSON *member = object->child, *next; member; member = next) {
         next = member->next;
         uint64_t hash;
         crypto_shorthash((uint8_t *)&hash, (const uint8_t *)member->string, strlen(member->string),
                          hash_key);
         size_t i = hash % slot_count;
-        while (slots[i] && strcmp(slots[i]->string, member->string) != 0)
+        while (slots[i].member &&
+               (slots[i].hash != hash || strcmp(slots[i].member->string, member->string) != 0))
             i = (i + 1) % slot_count;
-        if (slots[i])
-            cJSON_ReplaceItemViaPointer(object, slots[i],
+        if (slots[i].member)
+            cJSON_ReplaceItemViaPointer(object, slots[i].member,
                                         cJSON_DetachItemViaPointer(object, member));
-        slots[i] = member;
+        slots[i].hash = hash;
+        slots[i].member = member;
     }
     free(slots);
 }
