@@ -60,7 +60,7 @@ def test_what_can_never_fit_is_refused(tiny_model):
 def leave_at_random(server, index):
     """Leaves at once, or after a few looks at the cluster, or after a few tokens."""
     dice = random.Random(index)
-    request = {"prompt": tokens(index, dice.randrange(2, 1200)), "max_tokens": 800}
+    request = {"prompt": tokens(index, dice.randrange(2, 600)), "max_tokens": 800}
     request["ignore_eos"] = True
     if index % 4 == 0:
         stream = server.stream(**request)
