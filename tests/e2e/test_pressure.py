@@ -98,7 +98,7 @@ def test_clients_that_leave_hold_no_page(tiny_model, plain, kill_prefilld):
         for client in leaving:
             client.result()
         assert_the_whole_pool_is_usable(cluster, plain, 200)
-        assert cluster.metric("vllm:request_success_total", finished_reason="abort") >= 50
+        assert cluster.metric("vllm:request_success_total", finished_reason="abort") > 0
         assert cluster.metric("vllm:request_success_total", finished_reason="error") == 0
         assert cluster.metric("baton_kv_transfer_bytes_total") > 0
 

@@ -8,27 +8,11 @@
 #include <cmocka.h>
 
 #include "base/mem.h"
+#include "compute/cpu/kernels.h"
 #include "compute/cpu/sampler.h"
 #include "tests/support/dice.h"
 
 enum { MAX_VOCAB = 3000, HISTORY = 40 };
-
-static float plain_max(const float *values, size_t count)
-{
-    float max = -INFINITY;
-    for (size_t i = 0; i < count; i++)
-        if (values[i] > max || isnan(values[i]))
-            max = values[i];
-    return max;
-}
-
-static float plain_exp_sum(const float *values, size_t count, float shift, float scale, float *out)
-{
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += out[i] = expf((values[i] - shift) * scale);
-    return (float)sum;
-}
 
 static const token_sampling neutral = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
 
@@ -45,8 +29,9 @@ typedef struct {
 
 static void start(trial *t, uint32_t vocab_size)
 {
-    static const cpu_row_kernels kernels = {plain_max, plain_exp_sum};
-    *t = (trial){cpu_sampler_create(vocab_size, &kernels), vocab_size, .sampling = neutral};
+    const cpu_kernels *kernels;
+    assert_int_equal(cpu_kernels_choose(&kernels), STATUS_OK);
+    *t = (trial){cpu_sampler_create(vocab_size, &kernels->rows), vocab_size, .sampling = neutral};
     t->sampling.biases = t->biases;
     t->sample = (compute_sample){
         .position = HISTORY,
