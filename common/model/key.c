@@ -6,8 +6,9 @@ void model_key_blame(const cJSON *object, const char *key)
 {
     const cJSON *node = json_get(object, key);
     char *printed = node ? cJSON_PrintUnformatted(node) : NULL;
-    status_set_message("%s is %.100s, but %s", key, printed ? printed : "missing",
-                       status_message());
+    /* A number is shown as it was written: cJSON would print NaN as null. */
+    const char *shown = node && cJSON_IsNumber(node) ? node->valuestring : printed;
+    status_set_message("%s is %.100s, but %s", key, shown ? shown : "missing", status_message());
     cJSON_free(printed);
 }
 
@@ -26,7 +27,7 @@ status model_key_number(const cJSON *object, const char *key, double min, double
 {
     const cJSON *node = json_get(object, key);
     double number = node ? cJSON_GetNumberValue(node) : *value;
-    if (isnan(number) || (node && (number < min || number > max)))
+    if (isnan(number) || number < min || number > max)
         return MODEL_KEY_FAIL(STATUS_INVALID, object, key, "must be a number from %g to %g", min,
                               max);
     *value = number;

@@ -87,8 +87,8 @@ def test_every_missing_tensor_is_named(tmp_path, family):
         ({"architectures": ["MambaForCausalLM"]}, 'architectures is ["MambaForCausalLM"]'),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config asks for gptq"),
         ({"rope_scaling": {"rope_type": "longrope"}}, 'config.json: rope_type is "longrope"'),
-        ({"rope_parameters": {"rope_theta": 5e5}}, "rope_theta is 500000, but has another value"),
-        ({"rope_theta": float("nan")}, "config.json: rope_theta is"),
+        ({"rope_parameters": {"rope_theta": 500}}, "rope_theta is 500, but has another value"),
+        ({"rope_theta": float("nan")}, "config.json: rope_theta is NaN"),
     ],
 )
 def test_a_config_that_does_not_fit_is_named(tmp_path, overrides, words):

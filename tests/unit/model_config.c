@@ -118,6 +118,8 @@ static void refusals_name_the_key(void **state)
         {LLAMA ",'rope_scaling':{'type':'linear','factor':0.5}", "factor is 0.5"},
         {LLAMA ",'rope_scaling':{'type':'llama3'," YARN "}", "low_freq_factor is missing"},
         {LLAMA ",'rope_scaling':{'type':'yarn'," YARN ",'beta_slow':40}", "beta_fast is 32"},
+        {LLAMA ",'rope_scaling':{'type':'yarn','original_max_position_embeddings':8192}",
+         "factor is missing"},
         {LLAMA ",'rope_scaling':{'type':'yarn','factr':4}", "factr is not"},
         {LLAMA ",'rope_parameters':{'full_attention':{}}", "full_attention is not"},
         {LLAMA ",'rope_scaling':{'type':'yarn','rope_type':'linear'}", "another value"},
