@@ -1,9 +1,10 @@
 """Log-probabilities from the real server, against those of transformers in float32.
 
-With -s, each comparison prints its row for the table in docs/models.md.
+With -s, each comparison prints the figures from which docs/models.md takes its table.
 """
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,7 @@ def step_errors(server, prompt, expected):
         max_tokens=len(expected["steps"]),
         logprobs=20,
         ignore_eos=True,
+        cache_salt="not the pages that scoring leaves behind",
         return_tokens_as_token_ids=True,
     )
     tops, errors = choice["logprobs"]["top_logprobs"], []
@@ -43,11 +45,15 @@ def step_errors(server, prompt, expected):
 def measure(server, prompts, expected):
     """Absolute errors of the prompts' own tokens, and of what follows a hand-off."""
     pairs = list(zip(prompts, expected["prompts"], strict=True))
-    # Generation goes first: after scoring, decoded would have the prompt in its cache.
-    steps = np.concatenate([step_errors(server, *pair) for pair in pairs])
+
+    def over_prompts(errors):
+        return np.abs(np.concatenate([errors(server, *pair) for pair in pairs]))
+
+    # Scoring is decoded's work and the hand-off prefilld's, so the two can run side by side.
+    with ThreadPoolExecutor() as pool:
+        scores, steps = pool.map(over_prompts, [score_errors, step_errors])
     assert server.metric("baton_kv_transfer_bytes_total") > 0
-    scores = np.concatenate([score_errors(server, *pair) for pair in pairs])
-    return np.abs(scores), np.abs(steps)
+    return scores, steps
 
 
 def measure_case(folder, name):
