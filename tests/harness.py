@@ -117,12 +117,14 @@ class Process:
 
     def stop(self):
         """Ends it politely, shows its log to pytest, and returns its exit status."""
-        self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
+        self.signal(signal.SIGTERM)
         try:
             return self.wait()
+        except subprocess.TimeoutExpired:
+            self.kill()
+            return self.popen.returncode
         finally:
-            self.popen.kill()
             print(self.log[-6000:], end="")
 
 
