@@ -50,7 +50,7 @@ static status configure(worker_replica *replica, const worker_options *options)
     if (options->max_context > info->max_context)
         return FAIL(STATUS_INVALID,
                     "--max-model-len %u is more than the %u positions that the model's config.json "
-                    "allows; lower it, or set rope_scaling there",
+                    "allows; lower it, or raise max_position_embeddings there, with a rope_scaling",
                     options->max_context, info->max_context);
 
     engine_config *config = &replica->config;
