@@ -3,6 +3,7 @@
 #ifndef TESTS_SUPPORT_LINK_END_H
 #define TESTS_SUPPORT_LINK_END_H
 
+#include "base/clock.h"
 #include "wire/link.h"
 
 typedef struct {
@@ -28,8 +29,8 @@ void link_end_run(unsigned duration_ms);
 
 /* Runs the loop until the condition holds. */
 #define AWAIT(condition)                                                                           \
-    for (unsigned waited_ms = 0; !(condition); waited_ms += 2) {                                   \
-        if (waited_ms > 30000)                                                                     \
+    for (uint64_t deadline_ns = clock_now_ns() + 30 * NS_PER_S; !(condition);) {                   \
+        if (clock_now_ns() > deadline_ns)                                                          \
             fail_msg("still waiting for %s", #condition);                                          \
         link_end_run(2);                                                                           \
     }
