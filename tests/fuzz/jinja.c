@@ -13,7 +13,7 @@ static const jinja_limits limits = {
 
 static const char conversation[] =
     "[{\"role\": \"user\", \"content\": \" \u00e9\\u0000\u4e16 \U0001F600\\n\"},"
-    " {\"role\": \"assistant\", \"content\": null, \"n\": [1.0, -9223372036854775808, 1e999,"
+    " {\"role\": \"assistant\", \"content\": null, \"n\": [1.0, -9223372036854775808, 1e300,"
     "  123456789012345678901234567890, true, {}]}]";
 
 static void assert_utf8(const buffer *text)

@@ -37,12 +37,12 @@ static value filter_replace(run *r, const call *c)
 
 static value filter_escape(run *r, const call *c)
 {
-    static const char *const entities[][2] = {
-        {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
-    value s = jinja_str(r, c->self);
-    for (size_t i = 0; i < COUNT_OF(entities); i++)
-        s = jinja_replace(r, s, of_text(entities[i][0]), of_text(entities[i][1]), -1);
-    return s;
+    return jinja_escape(r, jinja_str(r, c->self));
+}
+
+static value filter_safe(run *r, const call *c)
+{
+    return as_markup(jinja_str(r, c->self));
 }
 
 static value filter_format(run *r, const call *c)
@@ -175,7 +175,7 @@ static const builtin filters[] = {
     {"lower", filter_case, CASE_LOWER, 0, {0}},
     {"replace", filter_replace, 0, 2, {"old", "new", "count"}},
     {"round", filter_round, 0, 0, {"precision", "method"}},
-    {"safe", filter_string, 0, 0, {0}},
+    {"safe", filter_safe, 0, 0, {0}},
     {"string", filter_string, 0, 0, {0}},
     {"title", filter_case, CASE_TITLE_WORDS, 0, {0}},
     {"tojson", filter_tojson, 0, 0, {"ensure_ascii", "indent", "separators", "sort_keys"}},

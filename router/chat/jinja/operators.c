@@ -107,6 +107,8 @@ value jinja_operate(run *r, operation op, value a, value b)
     }
     if (is_number(a) && is_number(b))
         return operate_on_numbers(r, op, a, b);
+    if (op == OP_ADD && a.kind == b.kind && (a.is_markup || b.is_markup))
+        return as_markup(jinja_concat(r, jinja_escape(r, a), jinja_escape(r, b)));
     if (op == OP_ADD && is_sequence(a) && a.kind == b.kind)
         return jinja_concat(r, a, b);
     if (op == OP_MULTIPLY && is_sequence(a) && is_integral(b))

@@ -189,6 +189,15 @@ value jinja_replace(run *r, value s, value old, value replacement, int64_t count
     return jinja_concat(r, out, s);
 }
 
+value jinja_escape(run *r, value s)
+{
+    static const char *const entities[][2] = {
+        {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+    for (size_t i = 0; !s.is_markup && i < COUNT_OF(entities); i++)
+        s = jinja_replace(r, s, of_text(entities[i][0]), of_text(entities[i][1]), -1);
+    return as_markup(s);
+}
+
 static bool is_cased(int32_t c)
 {
     utf8proc_category_t category = utf8proc_category(c);

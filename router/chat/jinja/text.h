@@ -61,6 +61,7 @@ value jinja_strip(run *r, value s, value characters, side sides); /* Spaces, if 
 value jinja_split(run *r, value s, value separator, int64_t count, side from);
 value jinja_split_lines(run *r, value s, bool keep_ends);
 value jinja_replace(run *r, value s, value old, value replacement, int64_t count);
+value jinja_escape(run *r, value s); /* For HTML, unless it is markup already. */
 value jinja_change_case(run *r, value s, letter_case wanted);
 
 #endif

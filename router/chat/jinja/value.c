@@ -60,7 +60,9 @@ static value join(run *r, value a, value b)
 
 value jinja_concat(run *r, value a, value b)
 {
-    return a.size ? join(r, a, b) : b;
+    value joined = a.size ? join(r, a, b) : b;
+    joined.is_markup = false;
+    return joined;
 }
 
 void jinja_append(run *r, value *string, const char *bytes, size_t size)
@@ -105,22 +107,21 @@ static uint32_t *find_slot(run *r, const dict *d, value key)
     }
 }
 
-static pair *find_pair(run *r, const dict *d, value key)
+/* The index of the key's pair plus one, or zero. */
+static uint32_t find_place(run *r, const dict *d, value key)
 {
-    if (d->slots) {
-        uint32_t slot = *find_slot(r, d, key);
-        return slot ? &d->pairs[slot - 1] : NULL;
-    }
+    if (d->slots)
+        return *find_slot(r, d, key);
     for (uint32_t i = 0; i < d->count; i++)
         if (jinja_equal(r, d->pairs[i].key, key))
-            return &d->pairs[i];
-    return NULL;
+            return i + 1;
+    return 0;
 }
 
 const value *jinja_dict_find(run *r, const dict *d, value key)
 {
-    const pair *found = find_pair(r, d, key);
-    return found ? &found->item : NULL;
+    uint32_t place = find_place(r, d, key);
+    return place ? &d->pairs[place - 1].item : NULL;
 }
 
 static void grow_dict(run *r, dict *d)
@@ -139,9 +140,9 @@ void jinja_dict_set(run *r, dict *d, value key, value item)
 {
     if (key.kind == V_LIST || key.kind == V_DICT)
         jinja_refuse(r, "a dict's key cannot be", key);
-    pair *found = find_pair(r, d, key);
-    if (found) {
-        found->item = item;
+    uint32_t place = find_place(r, d, key);
+    if (place) {
+        d->pairs[place - 1].item = item;
         return;
     }
     if (d->count == d->capacity)

@@ -26,8 +26,9 @@ typedef enum {
 } value_kind;
 
 typedef struct value {
-    value_kind kind;
-    uint32_t size; /* Bytes of `text`, or count of `items`. */
+    value_kind kind : 8;
+    bool is_markup; /* Of a string from `safe` or `escape`: + escapes what it adds to one. */
+    uint32_t size;  /* Bytes of `text`, or count of `items`. */
     union {
         int64_t integer; /* Of a bool too. */
         double real;
@@ -99,6 +100,12 @@ static inline value with_kind(value v, value_kind kind)
 {
     v.kind = kind;
     return v;
+}
+
+static inline value as_markup(value string)
+{
+    string.is_markup = true;
+    return string;
 }
 
 static inline bool is_integral(value v)
