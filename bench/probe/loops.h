@@ -18,11 +18,7 @@ static double probe_multiply(uint32_t rounds)
     for (uint32_t round = 0; round < rounds; round++) {
         UNROLLED
         for (int i = 0; i < VEC_TILE_SUMS; i++)
-#if VEC_HAS_DOT
-            sums[i] = vec_dot(factor, factor, sums[i]);
-#else
-            sums[i] = vec_fma_exact(sums[i], factor, factor);
-#endif
+            sums[i] = vec_fma_bf16(sums[i], factor, sums[i]);
     }
     UNROLLED
     for (int i = 0; i < VEC_TILE_SUMS; i++)

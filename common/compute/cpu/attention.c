@@ -60,16 +60,16 @@ static status check_limits(const compute_limits *limits)
     const compute_kv_group *kv = &limits->kv;
     if (kv->type != COMPUTE_BF16)
         return FAIL(STATUS_UNSUPPORTED, "the CPU keeps KV only as bf16");
-    if (!kv->key_size || kv->key_size % CPU_BLOCK || !kv->value_size || kv->value_size % CPU_BLOCK)
+    if (!kv->key_size || kv->key_size % CPU_PANEL || !kv->value_size || kv->value_size % CPU_PANEL)
         return FAIL(STATUS_UNSUPPORTED,
                     "head_dim is %u for keys and %u for values, but the CPU kernels take only "
                     "multiples of %d",
-                    kv->key_size, kv->value_size, CPU_BLOCK);
+                    kv->key_size, kv->value_size, CPU_PANEL);
     if (!kv->head_count || !limits->query_head_count || limits->query_head_count % kv->head_count)
         return FAIL(STATUS_UNSUPPORTED,
                     "num_attention_heads (%u) is not a multiple of num_key_value_heads (%u)",
                     limits->query_head_count, kv->head_count);
-    if (limits->page_tokens < CPU_BLOCK || CPU_SEGMENT % limits->page_tokens)
+    if (limits->page_tokens < CPU_PANEL || CPU_CHUNK % limits->page_tokens)
         return FAIL(STATUS_UNSUPPORTED, "--block-size is %u; use 16, 32, 64 or 128",
                     limits->page_tokens);
     return STATUS_OK;
@@ -92,10 +92,10 @@ static size_t lay_out_scratch(cpu_attention *a)
     a->threads = carve(a, &used, a->thread_count * sizeof *a->threads);
     for (uint32_t i = 0; i < a->thread_count; i++) {
         thread_scratch t;
-        t.attention.queries = carve(a, &used, cpu_packed_bytes(rows, shape->key_size / CPU_BLOCK));
+        t.attention.queries = carve(a, &used, cpu_packed_bytes(rows, shape->key_size));
         t.attention.totals = carve(a, &used, rows * partial_bytes);
         t.attention.partials = carve(a, &used, CPU_MAX_TILE_ROWS * partial_bytes);
-        t.attention.tail = carve(a, &used, sizeof(uint16_t) * CPU_BLOCK * shape->value_size);
+        t.attention.tail = carve(a, &used, sizeof(uint16_t) * 2 * shape->value_size);
         t.kv_row = carve(a, &used, compute_kv_row_bytes(shape));
         if (a->threads)
             a->threads[i] = t;

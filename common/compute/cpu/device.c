@@ -63,7 +63,7 @@ static status reserve(compute *c, const compute_limits *limits)
     const uint32_t thread_count = d->placement.thread_count;
     assert(!d->attention);
     TRY(cpu_attention_create(d->kernels, d->pool, thread_count, limits, &d->attention));
-    TRY(cpu_mapping_open(cpu_packed_bytes(CPU_SLAB_ROWS, d->weights.max_step_count), "packed rows",
+    TRY(cpu_mapping_open(cpu_packed_bytes(CPU_SLAB_ROWS, d->weights.max_inputs), "packed rows",
                          &d->packed));
     d->vocab_size = limits->vocab_size;
     d->samplers = mem_alloc(thread_count, sizeof *d->samplers);

@@ -7,23 +7,28 @@
 #include "compute/cpu/sampler.h"
 
 enum {
-    CPU_MAX_TILE_ROWS = 12, /* Every set's tile_rows divides it. */
-    CPU_BAND_ROWS = 96,     /* Rows in one item of work; a multiple of the above. */
-    CPU_SEGMENT = 256,      /* Keys under one softmax maximum. Changing it changes results. */
+    CPU_MAX_TILE_ROWS = 12,
+    CPU_BAND_ROWS = 96, /* Rows in one item of work: whole tiles, in every set. */
+    CPU_CHUNK = 128,    /* Inputs in one product: 16 kB of a 16-bit strip, which stays in L1. */
+    CPU_SEGMENT = 256,  /* Keys under one softmax maximum. Changing it changes results. */
 };
 
 /* Bytes that are enough for so many packed rows, in any set. */
-static inline size_t cpu_packed_bytes(size_t row_count, size_t step_count)
+static inline size_t cpu_packed_bytes(size_t row_count, size_t input_count)
 {
-    return (row_count + CPU_MAX_TILE_ROWS) * step_count * CPU_BLOCK * sizeof(float);
+    return row_count * (input_count + CPU_CHUNK) * sizeof(float);
 }
 
-/* Some rows of one linear op, which `pack` has put in `packed`, against one strip of its weight. */
+/* Input rows of one linear op, in the form that the set multiplies. */
 typedef struct {
     const compute_linear *op;
-    const void *packed;
-    uint32_t first_row, row_count; /* Within `packed`; the first is a multiple of tile_rows. */
-    uint32_t strip;
+    uint8_t *data;
+    uint32_t row_count;
+} cpu_packed;
+
+/* Some of those rows, against one strip of the op's weight. */
+typedef struct {
+    uint32_t first_row, row_count, strip;
     float *out; /* The whole output row of first_row. */
 } cpu_band;
 
@@ -59,20 +64,19 @@ static inline cpu_partial *cpu_partial_at(const cpu_kv *kv, void *partials, size
 
 /* One thread's room for attention. */
 typedef struct {
-    void *queries;  /* Packed, for every row. */
-    void *totals;   /* A partial for every row. */
-    void *partials; /* One for each row of a tile. */
-    uint16_t *tail; /* The values of 16 tokens. */
+    uint8_t *queries; /* Packed, for every row. */
+    void *totals;     /* A partial for every row. */
+    void *partials;   /* One for each row of a tile. */
+    uint16_t *tail;   /* The values of two tokens. */
 } cpu_attention_scratch;
 
 typedef struct {
     const char *name;
-    uint32_t tile_rows;
 
-    /* Norms one input row of `op`, and makes it row `index` of `packed`. */
-    void (*pack)(const compute_linear *op, const float *row, void *packed, uint32_t index);
+    /* Norms one input row if the op says so, and makes it row `index` of `packed`. */
+    void (*pack)(const cpu_packed *packed, uint32_t index, const float *row);
     /* At most CPU_BAND_ROWS rows. */
-    void (*multiply)(const cpu_band *band);
+    void (*multiply)(const cpu_packed *packed, const cpu_band *band);
 
     /* Norms one head in place if `norm` is given, and turns it. `turn` is cosines, then sines. */
     void (*rotate)(float *head, uint32_t size, const float *norm, float epsilon, const float *turn);

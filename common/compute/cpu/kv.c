@@ -19,21 +19,20 @@ static inline __attribute__((always_inline)) void move_row(bool into_page, const
 {
     const compute_kv_group shape = kv->shape;
     const uint32_t page = pages[position / kv->page_tokens], slot = position % kv->page_tokens;
-    const size_t lane = slot % CPU_BLOCK, first_token = slot - lane;
+    const size_t lane = slot % CPU_PANEL;
 
     for (uint32_t head = 0; head < shape.head_count; head++) {
-        uint16_t *keys = cpu_kv_keys(kv, page, layer, head) + first_token * shape.key_size;
+        uint16_t *keys = cpu_kv_keys(kv, page, layer, head) + (slot - lane) * shape.key_size;
 #pragma GCC unroll 8
         for (size_t i = 0; i < shape.key_size; i += 2, row += 2 * sizeof *keys)
-            move(into_page, keys + cpu_block_index(COMPUTE_BF16, i, lane), row, 2);
+            move(into_page, keys + cpu_matrix_index(COMPUTE_BF16, CPU_PANEL, i, lane), row, 2);
     }
     for (uint32_t head = 0; head < shape.head_count; head++) {
-        uint16_t *values = cpu_kv_values(kv, page, layer, head) + first_token * shape.value_size;
-        for (size_t at = 0; at < shape.value_size; at += CPU_BLOCK, values += CPU_BLOCK_ELEMENTS) {
-#pragma GCC unroll 16
-            for (size_t i = 0; i < CPU_BLOCK; i++, row += sizeof *values)
-                move(into_page, values + cpu_block_index(COMPUTE_BF16, lane, i), row, 1);
-        }
+        uint16_t *values = cpu_kv_values(kv, page, layer, head);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < shape.value_size; i++, row += sizeof *values)
+            move(into_page, values + cpu_matrix_index(COMPUTE_BF16, shape.value_size, slot, i), row,
+                 1);
     }
 }
 

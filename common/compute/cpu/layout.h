@@ -1,36 +1,35 @@
 /* layout.h: how weights and KV lie in memory. It is the same for every kernel set.
  *
- * Both are made of blocks. A block holds 16 inputs (one "step") of 16 outputs (one "panel"), with
- * the outputs side by side, so that a vector lane is an output and no product needs a sum across
- * lanes. A bf16 block is [input / 2][output][input % 2], as vdpbf16ps wants it; the other types
- * are [input][output]. */
+ * Both are matrices with their outputs side by side, so that a vector lane is an output and no
+ * product needs a sum across lanes. 16 neighbouring outputs are a panel. */
 #ifndef COMPUTE_CPU_LAYOUT_H
 #define COMPUTE_CPU_LAYOUT_H
 
 #include "compute/compute.h"
 
 enum {
-    CPU_LAYOUT_VERSION = 1, /* Raise it with any change here: processes share packed weights. */
-    CPU_BLOCK = 16,
-    CPU_BLOCK_ELEMENTS = CPU_BLOCK * CPU_BLOCK,
-    CPU_STRIP_PANELS = 4,
-    CPU_STRIP = CPU_STRIP_PANELS * CPU_BLOCK,
+    CPU_LAYOUT_VERSION = 2, /* Raise it with any change here: processes share packed weights. */
+    CPU_PANEL = 16,
+    CPU_STRIP = 4 * CPU_PANEL,
     CPU_CACHE_LINE = 64,
 };
 
-static inline size_t cpu_block_index(compute_type type, size_t input, size_t output)
+/* Where an element lies in a matrix of `width` outputs. bf16 is [input / 2][output][input % 2], as
+ * vdpbf16ps wants it; the other types are [input][output]. */
+static inline size_t cpu_matrix_index(compute_type type, size_t width, size_t input, size_t output)
 {
-    return type == COMPUTE_BF16 ? input / 2 * 2 * CPU_BLOCK + output * 2 + input % 2
-                                : input * CPU_BLOCK + output;
+    return type == COMPUTE_BF16 ? (input / 2 * width + output) * 2 + input % 2
+                                : input * width + output;
 }
 
-/* A vector is plain f32. A matrix is [strip][step][panel][block], padded with zeros, so a product
- * reads it front to back. The first half of a gated strip is gate, and the second half is up. */
+/* A vector is plain f32. Any other weight is a run of strips, each a matrix of CPU_STRIP outputs
+ * padded with zeros, so a product reads it front to back. The first half of a gated strip is gate,
+ * and the second half is up. */
 struct compute_weight {
     compute_weight_kind kind;
     compute_type type;
     uint32_t outputs, inputs;
-    uint32_t strip_count, step_count;
+    uint32_t strip_count, padded_inputs; /* The latter is a multiple of 16. */
     const void *data;
 };
 
@@ -41,12 +40,11 @@ static inline uint32_t cpu_strip_outputs(compute_weight_kind kind)
 
 static inline size_t cpu_strip_bytes(const compute_weight *weight)
 {
-    return (size_t)weight->step_count * CPU_STRIP_PANELS * CPU_BLOCK_ELEMENTS *
-           compute_type_bytes(weight->type);
+    return compute_type_bytes(weight->type) * weight->padded_inputs * CPU_STRIP;
 }
 
-/* The KV pool is [page][layer][head][keys, values], in bf16. Keys are [token / 16][element / 16]
- * blocks whose outputs are tokens; values are the same, but their inputs are tokens. */
+/* The KV pool is [page][layer][head][keys, values], in bf16. Keys are one matrix for every 16
+ * tokens, which are its outputs. Values are a single matrix whose inputs are the tokens. */
 typedef struct {
     uint16_t *data;
     compute_kv_group shape;

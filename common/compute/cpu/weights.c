@@ -51,7 +51,7 @@ static compute_weight describe(const compute_weight_source *source)
         w.outputs = parts[0].rows;
     }
     w.strip_count = howmany(w.outputs, cpu_strip_outputs(w.kind));
-    w.step_count = howmany(w.inputs, CPU_BLOCK);
+    w.padded_inputs = roundup(w.inputs, CPU_PANEL);
     return w;
 }
 
@@ -116,44 +116,40 @@ static const compute_tensor *find_row(const compute_weight_source *source, uint3
     return NULL;
 }
 
-/* Turns 16 inputs of 16 staged rows into a block, moving `unit` bytes at a time. */
-static inline void turn_block(const uint8_t *stage, size_t stage_stride, size_t unit,
-                              size_t unit_count, uint8_t *block)
+/* Turns 16 staged rows over into a panel of a strip, moving `unit` bytes at a time. */
+static inline void turn_over(const uint8_t *stage, size_t stage_stride, size_t size, size_t unit,
+                             uint8_t *panel)
 {
-    for (size_t i = 0; i < unit_count; i++) {
+    for (size_t at = 0; at < size; at += unit) {
 #pragma GCC unroll 16
-        for (size_t lane = 0; lane < CPU_BLOCK; lane++)
-            memcpy(block + (i * CPU_BLOCK + lane) * unit, stage + lane * stage_stride + i * unit,
-                   unit);
+        for (size_t lane = 0; lane < CPU_PANEL; lane++)
+            memcpy(panel + at * CPU_STRIP + lane * unit, stage + lane * stage_stride + at, unit);
     }
 }
 
-static void pack_panel(const packing *p, size_t index, uint32_t strip, uint32_t panel, uint8_t *out)
+static void pack_panel(const packing *p, size_t index, uint32_t strip, uint32_t first_lane,
+                       uint8_t *out)
 {
     const compute_weight_source *source = &p->sources[index];
     const compute_weight *w = &p->weights[index];
     const size_t bytes = compute_type_bytes(w->type);
-    _Alignas(CPU_CACHE_LINE) uint8_t stage[CPU_BLOCK][STAGE_COLUMNS * sizeof(float)];
+    _Alignas(CPU_CACHE_LINE) uint8_t stage[CPU_PANEL][STAGE_COLUMNS * sizeof(float)];
     for (uint32_t first = 0; first < w->inputs; first += STAGE_COLUMNS) {
         uint32_t count = MIN(STAGE_COLUMNS, w->inputs - first);
-        for (uint32_t lane = 0; lane < CPU_BLOCK; lane++) {
+        size_t size = roundup(count, CPU_PANEL) * bytes;
+        for (uint32_t lane = 0; lane < CPU_PANEL; lane++) {
             uint32_t row;
-            const compute_tensor *part = find_row(source, strip, panel * CPU_BLOCK + lane, &row);
+            const compute_tensor *part = find_row(source, strip, first_lane + lane, &row);
             uint32_t filled = part ? count : 0;
             if (part)
                 fetch(part, seed_of(index, source, part), row, first, count, w->type, stage[lane]);
-            memset(stage[lane] + filled * bytes, 0, (roundup(count, CPU_BLOCK) - filled) * bytes);
+            memset(stage[lane] + filled * bytes, 0, size - filled * bytes);
         }
-        for (uint32_t at = 0; at < count; at += CPU_BLOCK) {
-            const uint8_t *from = (const uint8_t *)stage + at * bytes;
-            uint8_t *block =
-                out + ((size_t)(first + at) * CPU_STRIP + panel * CPU_BLOCK_ELEMENTS) * bytes;
-            if (w->type == COMPUTE_F16)
-                turn_block(from, sizeof stage[0], sizeof(uint16_t), CPU_BLOCK, block);
-            else
-                turn_block(from, sizeof stage[0], sizeof(uint32_t),
-                           CPU_BLOCK * bytes / sizeof(uint32_t), block);
-        }
+        uint8_t *to = out + cpu_matrix_index(w->type, CPU_STRIP, first, first_lane) * bytes;
+        if (w->type == COMPUTE_F16)
+            turn_over((const uint8_t *)stage, sizeof stage[0], size, sizeof(uint16_t), to);
+        else
+            turn_over((const uint8_t *)stage, sizeof stage[0], size, sizeof(uint32_t), to);
     }
 }
 
@@ -170,8 +166,8 @@ static void pack_item(void *user, uint32_t item, uint32_t thread)
         return;
     }
     uint32_t strip = item - p->placings[index].first_item;
-    for (uint32_t panel = 0; panel < CPU_STRIP_PANELS; panel++)
-        pack_panel(p, index, strip, panel, out + strip * cpu_strip_bytes(&p->weights[index]));
+    for (uint32_t lane = 0; lane < CPU_STRIP; lane += CPU_PANEL)
+        pack_panel(p, index, strip, lane, out + strip * cpu_strip_bytes(&p->weights[index]));
 }
 
 static status pack_all(void *user, void *memory)
@@ -208,7 +204,7 @@ status cpu_weights_load(cpu_weights *weights, const compute_weight_source *sourc
         size_t size = vector ? w.outputs * sizeof(float) : w.strip_count * cpu_strip_bytes(&w);
         placings[i + 1].offset = placings[i].offset + roundup(size, CPU_CACHE_LINE);
         placings[i + 1].first_item = placings[i].first_item + (vector ? 1 : w.strip_count);
-        weights->max_step_count = MAX(weights->max_step_count, w.step_count);
+        weights->max_inputs = MAX(weights->max_inputs, w.inputs);
     }
 
     char *shared_key = key ? full_key(key, items, count) : NULL;
@@ -237,9 +233,7 @@ void cpu_weights_read_row(const compute_weight *matrix, uint32_t row, float *out
     assert(matrix->kind == COMPUTE_MATRIX && row < matrix->outputs);
     const uint8_t *strip =
         (const uint8_t *)matrix->data + row / CPU_STRIP * cpu_strip_bytes(matrix);
-    for (size_t i = 0; i < matrix->inputs; i++) {
-        size_t block = i / CPU_BLOCK * CPU_STRIP_PANELS + row % CPU_STRIP / CPU_BLOCK;
-        size_t within = cpu_block_index(matrix->type, i % CPU_BLOCK, row % CPU_BLOCK);
-        out[i] = half_read(strip, matrix->type, block * CPU_BLOCK_ELEMENTS + within);
-    }
+    for (size_t i = 0; i < matrix->inputs; i++)
+        out[i] = half_read(strip, matrix->type,
+                           cpu_matrix_index(matrix->type, CPU_STRIP, i, row % CPU_STRIP));
 }

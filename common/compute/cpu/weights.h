@@ -9,7 +9,7 @@
 typedef struct {
     compute_weight *items;
     cpu_share *memory;
-    uint32_t max_step_count;
+    uint32_t max_inputs;
 } cpu_weights;
 
 /* The `load` of compute.h. It packs on every CPU that the calling thread may use. */

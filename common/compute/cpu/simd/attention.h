@@ -8,6 +8,8 @@
 
 #include "compute/cpu/simd/product.h"
 
+enum { ATTENTION_PAIR_BYTES = sizeof(uint16_t) * 2 * CPU_PANEL }; /* Two inputs of one panel. */
+
 /* A tile of rows against one segment. */
 typedef struct {
     const cpu_queries *queries;
@@ -31,33 +33,28 @@ static uint32_t attention_visible(const cpu_queries *q, uint32_t row, uint32_t f
 static attention_tile attention_tile_at(const cpu_queries *q, const cpu_attention_scratch *scratch,
                                         uint32_t row, uint32_t first_key)
 {
-    uint32_t row_count = MIN(VEC_TILE_ROWS, attention_row_count(q) - row);
+    uint32_t row_count = product_tile_rows(attention_row_count(q) - row);
     uint32_t key_count = attention_visible(q, row + row_count - 1, first_key);
     return (attention_tile){q, scratch, row, row_count, first_key, key_count};
 }
 
-static uint8_t *attention_packed_query(const cpu_queries *q, void *packed, uint32_t row)
-{
-    size_t step_count = q->kv->shape.key_size / CPU_BLOCK;
-    return (uint8_t *)packed + packed_offset(COMPUTE_BF16, step_count, row, 0);
-}
-
-static void attention_pack(const cpu_queries *q, void *packed)
+static void attention_pack(const cpu_queries *q, uint8_t *packed)
 {
     const size_t size = q->kv->shape.key_size;
-    for (uint32_t row = 0; row < attention_row_count(q); row++) {
+    const uint32_t row_count = attention_row_count(q);
+    for (uint32_t row = 0; row < row_count; row++) {
         const float *query =
             q->in + row / q->group_size * q->in_stride + row % q->group_size * size;
-        uint8_t *to = attention_packed_query(q, packed, row);
         for (size_t at = 0; at < size; at += VEC_LANES)
-            packed_store(COMPUTE_BF16, to, at, vec_round_bf16(vec_load(query + at)));
+            packed_store(COMPUTE_BF16, packed + packed_offset(COMPUTE_BF16, row_count, row, at),
+                         vec_round_bf16(vec_load(query + at)));
     }
 }
 
 /* Only a segment's first tile meets it cold, so only that one fetches ahead. */
 static size_t attention_pace(const attention_tile *t)
 {
-    return t->first_row == 0 ? product_pair_bytes(COMPUTE_BF16) : 0;
+    return t->first_row == 0 ? ATTENTION_PAIR_BYTES : 0;
 }
 
 /* The keys that this thread will probably want a segment after `key`: this head's, or else the
@@ -69,28 +66,51 @@ static uintptr_t attention_keys_after(const cpu_queries *q, uint32_t key)
     return (uintptr_t)cpu_kv_keys(q->kv, page, q->layer, q->kv_head + !more);
 }
 
-/* Scores whole blocks of keys. Those past the end of a row are rubbish, for the softmax to hide. */
+/* Scores whole panels of keys. Those past the end of a row are rubbish, for the softmax to hide. */
 static void attention_score(const attention_tile *t, float scores[][CPU_SEGMENT])
 {
     const cpu_queries *q = t->queries;
     const cpu_kv *kv = q->kv;
+    const size_t size = kv->shape.key_size;
     product p = {
-        .rows = attention_packed_query(q, t->scratch->queries, t->first_row),
-        .panel_stride = sizeof(uint16_t) * CPU_BLOCK * kv->shape.key_size,
-        .step_stride = sizeof(uint16_t) * CPU_BLOCK_ELEMENTS,
+        .panel_stride = size / 2 * ATTENTION_PAIR_BYTES,
+        .pair_stride = ATTENTION_PAIR_BYTES,
         .row_count = t->row_count,
-        .step_count = kv->shape.key_size / CPU_BLOCK,
         .sums_stride = CPU_SEGMENT,
         .pace = attention_pace(t),
     };
     for (uint32_t at = 0; at < t->key_count; at += kv->page_tokens) {
         uint32_t page = q->pages[(t->first_key + at) / kv->page_tokens];
-        p.blocks = (const uint8_t *)cpu_kv_keys(kv, page, q->layer, q->kv_head);
+        const uint16_t *keys = cpu_kv_keys(kv, page, q->layer, q->kv_head);
         p.ahead = (uintptr_t)cpu_kv_values(kv, page, q->layer, q->kv_head);
-        p.panel_count = howmany(MIN(kv->page_tokens, t->key_count - at), CPU_BLOCK);
+        p.panel_count = howmany(MIN(kv->page_tokens, t->key_count - at), CPU_PANEL);
         p.sums = scores[0] + at;
-        product_run(&p, COMPUTE_BF16);
+        for (size_t input = 0; input < size; input += CPU_CHUNK) {
+            p.rows = t->scratch->queries +
+                     packed_offset(COMPUTE_BF16, attention_row_count(q), t->first_row, input);
+            p.panels = (const uint8_t *)(keys + input * CPU_PANEL);
+            p.pair_count = MIN(CPU_CHUNK, size - input) / 2;
+            p.resume = input > 0;
+            product_run(&p, COMPUTE_BF16);
+        }
     }
+}
+
+/* 2^x as bf16, for x <= 0; and 0 from -63.5 down, which keeps the products from going subnormal.
+ * It is vec_exp cut down to the precision that survives the rounding, whose ties go up. */
+SPECIALISED vec attention_exp2(vec x)
+{
+    const double ln2 = M_LN2, gain = 0x1p63; /* Makes up for biasing 2^n by 64, and not 127. */
+    const vec rounder = vec_splat(0x1.8p23f + 64);
+    x = vec_max(vec_splat(-64), x);
+    vec shifted = x + rounder, r = x - (shifted - rounder);
+    vec sum = vec_splat((float)(gain * ln2 * ln2 * ln2 * ln2 / 24));
+    sum = vec_fma(sum, r, vec_splat((float)(gain * ln2 * ln2 * ln2 / 6)));
+    sum = vec_fma(sum, r, vec_splat((float)(gain * ln2 * ln2 / 2)));
+    sum = vec_fma(sum, r, vec_splat((float)(gain * ln2)));
+    sum = vec_fma(sum, r, vec_splat((float)gain));
+    vec result = sum * (vec)((vec_bits)shifted << 23);
+    return (vec)(((vec_bits)result + 0x8000) & 0xffff0000);
 }
 
 /* Packs a row's probabilities, not yet divided by their sum, and zeros from `visible` to `end`. */
@@ -99,18 +119,15 @@ static void attention_softmax(float *scores, size_t visible, size_t end, float s
 {
     for (size_t at = visible; at < end; at++)
         scores[at] = -INFINITY;
-    vec maxima = vec_splat(-INFINITY);
-    for (size_t at = 0; at < end; at += VEC_LANES)
-        maxima = vec_max(vec_load(scores + at), maxima);
-    const float max = vec_max_lane(maxima);
-
-    vec sums[BLOCK_VECS] = {0};
-    for (size_t block = 0; block < end; block += CPU_BLOCK) {
+    const float max = vec_max_of(scores, end), factor = scale * (float)M_LOG2E;
+    vec sums[PANEL_VECS] = {0};
+    for (size_t at = 0; at < end; at += CPU_PANEL) {
+        uint8_t *to = packed_row + packed_offset(COMPUTE_BF16, VEC_TILE_ROWS, 0, at);
         UNROLLED
-        for (size_t v = 0; v < BLOCK_VECS; v++) {
-            size_t at = block + v * VEC_LANES;
-            vec weight = vec_round_bf16(vec_exp((vec_load(scores + at) - max) * scale));
-            packed_store(COMPUTE_BF16, packed_row, at, weight);
+        for (size_t v = 0; v < PANEL_VECS; v++) {
+            vec weight = attention_exp2((vec_load(scores + at + v * VEC_LANES) - max) * factor);
+            packed_store(COMPUTE_BF16, to + packed_offset(COMPUTE_BF16, 0, 0, v * VEC_LANES),
+                         weight);
             sums[v] += weight;
         }
     }
@@ -118,20 +135,13 @@ static void attention_softmax(float *scores, size_t visible, size_t end, float s
     partial->sum = vec_sum_lanes(sums);
 }
 
-/* Copies 16 tokens' values, with zeros for all but the first `count`. What lies there in the page
- * is stale, and a NaN would survive its probability of zero. */
-static void attention_copy_tail(const uint16_t *values, size_t size, size_t count, uint16_t *tail)
+/* Copies the values of a pair of tokens, with zeros for the second. What lies there in the page is
+ * stale, and a NaN would survive its probability of zero. */
+static const uint16_t *attention_copy_tail(const uint16_t *values, size_t size, uint16_t *tail)
 {
-    for (size_t token = 0; token < CPU_BLOCK; token += 2) {
-        uint32_t keep = token + 1 < count ? 0xffffffff : token < count ? 0xffff : 0;
-        for (size_t block = 0; block < size * CPU_BLOCK; block += CPU_BLOCK_ELEMENTS) {
-            UNROLLED
-            for (size_t v = 0; v < BLOCK_VECS; v++) {
-                size_t at = block + cpu_block_index(COMPUTE_BF16, token, v * VEC_LANES);
-                vec_store(tail + at, (vec)((vec_bits)vec_load(values + at) & keep));
-            }
-        }
-    }
+    for (size_t at = 0; at < 2 * size; at += sizeof(vec) / sizeof *values)
+        vec_store(tail + at, (vec)((vec_bits)vec_load(values + at) & 0xffff));
+    return tail;
 }
 
 static void attention_weigh(const attention_tile *t, const uint8_t *probabilities,
@@ -141,28 +151,26 @@ static void attention_weigh(const attention_tile *t, const uint8_t *probabilitie
     const cpu_kv *kv = q->kv;
     const size_t size = kv->shape.value_size;
     product p = {
-        .panel_stride = sizeof(uint16_t) * CPU_BLOCK_ELEMENTS,
-        .step_stride = sizeof(uint16_t) * CPU_BLOCK * size,
+        .panel_stride = ATTENTION_PAIR_BYTES,
+        .pair_stride = size / CPU_PANEL * ATTENTION_PAIR_BYTES,
         .row_count = t->row_count,
-        .panel_count = size / CPU_BLOCK,
+        .panel_count = size / CPU_PANEL,
         .sums = partials->values,
         .sums_stride = cpu_partial_bytes(kv) / sizeof(float),
         .pace = attention_pace(t),
     };
-    for (uint32_t at = 0; at < t->key_count; at += p.step_count * CPU_BLOCK) {
+    for (uint32_t at = 0; at < t->key_count; at += 2 * p.pair_count) {
         uint32_t key = t->first_key + at, slot = key % kv->page_tokens;
         uint32_t count = MIN(kv->page_tokens - slot, t->key_count - at);
         const uint16_t *values =
             cpu_kv_values(kv, q->pages[key / kv->page_tokens], q->layer, q->kv_head) + slot * size;
         if (slot == 0)
             p.ahead = attention_keys_after(q, key);
-        if (count < CPU_BLOCK) {
-            attention_copy_tail(values, size, count, t->scratch->tail);
-            values = t->scratch->tail;
-        }
-        p.rows = probabilities + packed_offset(COMPUTE_BF16, 0, 0, at);
-        p.blocks = (const uint8_t *)values;
-        p.step_count = MAX(count / CPU_BLOCK, 1);
+        if (count == 1)
+            values = attention_copy_tail(values, size, t->scratch->tail);
+        p.rows = probabilities + packed_offset(COMPUTE_BF16, VEC_TILE_ROWS, 0, at);
+        p.panels = (const uint8_t *)values;
+        p.pair_count = MAX(count / 2, 1);
         p.resume = at > 0;
         product_run(&p, COMPUTE_BF16);
     }
@@ -177,7 +185,7 @@ static void attention_run_tile(const attention_tile *t, cpu_partial *partials)
     attention_score(t, scores);
     for (uint32_t r = 0; r < t->row_count; r++)
         attention_softmax(scores[r], attention_visible(q, t->first_row + r, t->first_key),
-                          roundup(t->key_count, CPU_BLOCK), q->scale,
+                          roundup(t->key_count, CPU_PANEL), q->scale,
                           probabilities + packed_offset(COMPUTE_BF16, 0, r, 0),
                           cpu_partial_at(q->kv, partials, r));
     attention_weigh(t, probabilities, partials);
@@ -211,8 +219,9 @@ static void attention_attend(const cpu_queries *q, const cpu_attention_scratch *
 {
     attention_pack(q, scratch->queries);
     for (uint32_t key = 0; key < q->first_position + q->token_count; key += CPU_SEGMENT) {
-        for (uint32_t row = 0; row < attention_row_count(q); row += VEC_TILE_ROWS) {
-            attention_tile t = attention_tile_at(q, scratch, row, key);
+        attention_tile t;
+        for (uint32_t row = 0; row < attention_row_count(q); row += t.row_count) {
+            t = attention_tile_at(q, scratch, row, key);
             if (t.key_count == 0)
                 continue;
             cpu_partial *totals = cpu_partial_at(q->kv, scratch->totals, row);
@@ -230,8 +239,9 @@ static void attention_attend_segment(const cpu_queries *q, const cpu_attention_s
                                      uint32_t segment, void *partials)
 {
     attention_pack(q, scratch->queries);
-    for (uint32_t row = 0; row < q->group_size; row += VEC_TILE_ROWS) {
-        attention_tile t = attention_tile_at(q, scratch, row, segment * CPU_SEGMENT);
+    attention_tile t;
+    for (uint32_t row = 0; row < q->group_size; row += t.row_count) {
+        t = attention_tile_at(q, scratch, row, segment * CPU_SEGMENT);
         attention_run_tile(&t, cpu_partial_at(q->kv, partials, segment * q->group_size + row));
     }
 }

@@ -6,21 +6,22 @@
 #include "compute/cpu/simd/product.h"
 #include "compute/cpu/simd/rows.h"
 
-/* Steps that all of a band's tiles take before any goes on: 16 kB of 16-bit weights, for L1. */
-enum { LINEAR_CHUNK_STEPS = 8 };
-
-static void linear_pack(const compute_linear *op, const float *row, void *packed, uint32_t index)
+static void linear_pack(const cpu_packed *packed, uint32_t index, const float *row)
 {
+    const compute_linear *op = packed->op;
     const compute_type type = op->weight->type;
-    const size_t count = op->weight->inputs, step_count = op->weight->step_count;
+    const size_t count = op->weight->inputs, end = op->weight->padded_inputs;
     const float *norm = op->norm ? op->norm->data : NULL;
     const float factor = norm ? rows_norm_factor(row, count, op->epsilon) : 1;
-    uint8_t *to = (uint8_t *)packed + packed_offset(type, step_count, index, 0);
-    for (size_t at = 0; at < step_count * CPU_BLOCK; at += VEC_LANES) {
-        vec x = vec_load_within(row, at, count, 0);
-        if (norm)
-            x = x * factor * vec_load_within(norm, at, count, 0);
-        packed_store(type, to, at, type == COMPUTE_BF16 ? vec_round_bf16(x) : x);
+    for (size_t first = 0; first < end; first += CPU_CHUNK) {
+        uint8_t *chunk = packed->data + packed_offset(type, packed->row_count, index, first);
+        for (size_t i = 0; i < MIN(CPU_CHUNK, end - first); i += VEC_LANES) {
+            vec x = vec_load_within(row, first + i, count, 0);
+            if (norm)
+                x = x * factor * vec_load_within(norm, first + i, count, 0);
+            packed_store(type, chunk + packed_offset(type, 0, 0, i),
+                         type == COMPUTE_BF16 ? vec_round_bf16(x) : x);
+        }
     }
 }
 
@@ -47,38 +48,38 @@ static void linear_finish(const compute_linear *op, uint32_t strip, const float 
     }
 }
 
-static void linear_multiply(const cpu_band *band)
+static void linear_multiply(const cpu_packed *packed, const cpu_band *band)
 {
-    const compute_weight *weight = band->op->weight;
+    const compute_weight *weight = packed->op->weight;
     const compute_type type = weight->type;
     const uint8_t *strip = (const uint8_t *)weight->data + band->strip * cpu_strip_bytes(weight);
-    const size_t block_bytes = CPU_BLOCK_ELEMENTS * compute_type_bytes(type);
+    const size_t bytes = compute_type_bytes(type);
     _Alignas(CPU_CACHE_LINE) float sums[CPU_BAND_ROWS][CPU_STRIP];
 
-    /* The tiles share out the fetching of the next chunk, so that memory is never idle. */
+    /* All the tiles take one chunk before any goes on. Between them they fetch the next chunk, so
+     * that memory is never idle. */
     product p = {
-        .panel_stride = block_bytes,
-        .step_stride = CPU_STRIP_PANELS * block_bytes,
-        .panel_count = CPU_STRIP_PANELS,
+        .panel_stride = cpu_matrix_index(type, CPU_STRIP, 0, CPU_PANEL) * bytes,
+        .pair_stride = cpu_matrix_index(type, CPU_STRIP, 2, 0) * bytes,
+        .panel_count = CPU_STRIP / CPU_PANEL,
         .sums_stride = CPU_STRIP,
-        .pace = howmany(product_pair_bytes(type), howmany(band->row_count, VEC_TILE_ROWS)),
+        .pace = howmany(bytes * 2 * CPU_PANEL, howmany(band->row_count, VEC_TILE_ROWS)),
     };
-    for (uint32_t step = 0; step < weight->step_count; step += LINEAR_CHUNK_STEPS) {
-        p.blocks = strip + step * p.step_stride;
-        p.step_count = MIN(LINEAR_CHUNK_STEPS, weight->step_count - step);
-        p.resume = step > 0;
-        p.ahead = (uintptr_t)p.blocks + LINEAR_CHUNK_STEPS * p.step_stride;
-        for (uint32_t row = 0; row < band->row_count; row += VEC_TILE_ROWS) {
-            p.rows = (const uint8_t *)band->packed + packed_offset(type, weight->step_count,
-                                                                   band->first_row + row,
-                                                                   (size_t)step * CPU_BLOCK);
-            p.row_count = MIN(VEC_TILE_ROWS, band->row_count - row);
+    for (size_t input = 0; input < weight->padded_inputs; input += CPU_CHUNK) {
+        p.panels = strip + input / 2 * p.pair_stride;
+        p.pair_count = MIN(CPU_CHUNK, weight->padded_inputs - input) / 2;
+        p.resume = input > 0;
+        p.ahead = (uintptr_t)p.panels + CPU_CHUNK / 2 * p.pair_stride;
+        for (uint32_t row = 0; row < band->row_count; row += p.row_count) {
+            p.rows =
+                packed->data + packed_offset(type, packed->row_count, band->first_row + row, input);
+            p.row_count = product_tile_rows(band->row_count - row);
             p.sums = sums[row];
             product_run(&p, type);
         }
     }
     for (size_t row = 0; row < band->row_count; row++)
-        linear_finish(band->op, band->strip, sums[row], band->out + row * weight->outputs);
+        linear_finish(packed->op, band->strip, sums[row], band->out + row * weight->outputs);
 }
 
 #endif

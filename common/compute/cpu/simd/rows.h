@@ -7,10 +7,10 @@
 /* What RMSNorm multiplies a row by, before its weights. */
 static float rows_norm_factor(const float *row, size_t count, float epsilon)
 {
-    vec sums[BLOCK_VECS] = {0};
-    for (size_t at = 0; at < count; at += CPU_BLOCK) {
+    vec sums[PANEL_VECS] = {0};
+    for (size_t at = 0; at < count; at += CPU_PANEL) {
         UNROLLED
-        for (size_t v = 0; v < BLOCK_VECS; v++) {
+        for (size_t v = 0; v < PANEL_VECS; v++) {
             vec x = vec_load_within(row, at + v * VEC_LANES, count, 0);
             sums[v] += x * x;
         }
@@ -64,10 +64,10 @@ static float rows_exp_sum(const float *values, size_t count, float shift, float 
     enum { RUN = 1024 };
     double total = 0;
     for (size_t first = 0; first < count; first += RUN) {
-        vec sums[BLOCK_VECS] = {0};
-        for (size_t at = first; at < MIN(first + RUN, count); at += CPU_BLOCK) {
+        vec sums[PANEL_VECS] = {0};
+        for (size_t at = first; at < MIN(first + RUN, count); at += CPU_PANEL) {
             UNROLLED
-            for (size_t v = 0; v < BLOCK_VECS; v++) {
+            for (size_t v = 0; v < PANEL_VECS; v++) {
                 vec x = vec_load_within(values, at + v * VEC_LANES, count, -INFINITY);
                 vec e = vec_exp((x - shift) * scale);
                 vec_store_within(out, at + v * VEC_LANES, count, e);

@@ -8,10 +8,10 @@
 
 #define KERNEL_SET(set_name)                                                                       \
     {                                                                                              \
-        .name = (set_name), .tile_rows = VEC_TILE_ROWS, .pack = linear_pack,                       \
-        .multiply = linear_multiply, .rotate = rows_rotate, .narrow = rows_narrow,                 \
-        .attend = attention_attend, .attend_segment = attention_attend_segment,                    \
-        .attend_merge = attention_attend_merge, .rows = {rows_max, rows_exp_sum},                  \
+        .name = (set_name), .pack = linear_pack, .multiply = linear_multiply,                      \
+        .rotate = rows_rotate, .narrow = rows_narrow, .attend = attention_attend,                  \
+        .attend_segment = attention_attend_segment, .attend_merge = attention_attend_merge,        \
+        .rows = {rows_max, rows_exp_sum},                                                          \
     }
 
 #endif

@@ -7,8 +7,8 @@
  *   vec_fma(a, b, c)        a * b + c, rounded once
  *   vec_max(a, b)           a > b ? a : b, and so b if either is NaN
  *   vec_load_f16(from)
- *   vec_dot(a, b, c)        if VEC_HAS_DOT: c plus the products of a lane's two bf16, odd first
- *   vec_fma_exact(a, b, c)  if not: vec_fma for a product that needs no rounding
+ *   vec_fma_bf16(a, b, c)   vec_fma of bf16 values: one to a lane, widened to f32; or,
+ *   VEC_HAS_DOT             with a dot instruction, two to a lane, the odd one added first
  *
  * No result may depend on VEC_LANES. A sum across a row is therefore always kept in 16 lanes. */
 #ifndef COMPUTE_CPU_SIMD_VEC_H
@@ -36,7 +36,7 @@
 #define UNROLLED _Pragma("GCC unroll 24")
 #endif
 
-enum { BLOCK_VECS = CPU_BLOCK / VEC_LANES };
+enum { PANEL_VECS = CPU_PANEL / VEC_LANES };
 
 typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
 typedef uint16_t vec_halves __attribute__((vector_size(sizeof(vec) / 2)));
@@ -77,12 +77,12 @@ SPECIALISED void vec_store_within(float *row, size_t at, size_t count, vec v)
 }
 
 /* Adds 16 lanes by halves: lane i to lane i + 8, then to i + 4, and so on. */
-SPECIALISED float vec_sum_lanes(const vec sums[BLOCK_VECS])
+SPECIALISED float vec_sum_lanes(const vec sums[PANEL_VECS])
 {
-    float lanes[CPU_BLOCK];
+    float lanes[CPU_PANEL];
     memcpy(lanes, sums, sizeof lanes);
     UNROLLED
-    for (int width = CPU_BLOCK / 2; width > 0; width /= 2) {
+    for (int width = CPU_PANEL / 2; width > 0; width /= 2) {
         UNROLLED
         for (int i = 0; i < width; i++)
             lanes[i] += lanes[i + width];
@@ -92,11 +92,29 @@ SPECIALISED float vec_sum_lanes(const vec sums[BLOCK_VECS])
 
 SPECIALISED float vec_max_lane(vec v)
 {
-    float max = v[0];
+    float lanes[VEC_LANES];
+    vec_store(lanes, v);
     UNROLLED
-    for (int i = 1; i < VEC_LANES; i++)
-        max = MAX(v[i], max);
-    return max;
+    for (int width = VEC_LANES / 2; width > 0; width /= 2) {
+        UNROLLED
+        for (int i = 0; i < width; i++)
+            lanes[i] = MAX(lanes[i], lanes[i + width]);
+    }
+    return lanes[0];
+}
+
+/* The largest of a multiple of 16 values. A NaN among them spoils the result, or is missed. */
+SPECIALISED float vec_max_of(const float *values, size_t count)
+{
+    vec max = vec_splat(-INFINITY);
+    for (size_t at = 0; at < count; at += CPU_PANEL) {
+        vec panel = vec_load(values + at);
+        UNROLLED
+        for (size_t v = 1; v < PANEL_VECS; v++)
+            panel = vec_max(vec_load(values + at + v * VEC_LANES), panel);
+        max = vec_max(panel, max);
+    }
+    return vec_max_lane(max);
 }
 
 SPECIALISED vec_bits vec_is_nan(vec v)
@@ -140,7 +158,8 @@ SPECIALISED vec vec_exp(vec x)
 
 SPECIALISED vec vec_silu(vec x)
 {
-    return x / (1 + vec_exp(-vec_max(vec_splat(-88), x)));
+    x = vec_max(vec_splat(-88), x);
+    return x / (1 + vec_exp(-x));
 }
 
 #endif

@@ -22,9 +22,12 @@ static inline vec vec_fma(vec a, vec b, vec c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
-static inline vec vec_fma_exact(vec a, vec b, vec c)
+/* The widest tile needs all 16 registers. With the intrinsic, which has three forms to choose
+ * from, GCC moves the sums about and spills them. */
+static inline vec vec_fma_bf16(vec a, vec b, vec c)
 {
-    return vec_fma(a, b, c);
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
 }
 
 static inline vec vec_max(vec a, vec b)

@@ -22,7 +22,7 @@ static inline vec vec_fma(vec a, vec b, vec c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
-static inline vec vec_dot(vec a, vec b, vec c)
+static inline vec vec_fma_bf16(vec a, vec b, vec c)
 {
     return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
 }

@@ -23,7 +23,8 @@ static inline vec vec_fma(vec a, vec b, vec c)
     return c;
 }
 
-static inline vec vec_fma_exact(vec a, vec b, vec c)
+/* The product of two bf16 is exact, so this rounds as an FMA does. */
+static inline vec vec_fma_bf16(vec a, vec b, vec c)
 {
     return a * b + c;
 }
