@@ -1,0 +1,52 @@
+/* The AVX-512 kernel set, built on SIMDe so that any CPU can check it. */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_NATIVE
+#include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/set1.h>
+
+#include "compute/cpu/half.h"
+#include "tests/support/cpu_rig.h"
+
+#pragma GCC diagnostic ignored "-Wpsabi" /* Wide vectors pass only between static functions. */
+
+/* SIMDe rounds this one twice. */
+static __m512 emulate_fmadd(__m512 a, __m512 b, __m512 c)
+{
+    for (int i = 0; i < 16; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+/* SIMDe adds the two products together first. The instruction is two FMAs, the odd one first. */
+static __m512 emulate_dpbf16(__m512 c, __m512 a, __m512 b)
+{
+    uint16_t x[32], y[32];
+    memcpy(x, &a, sizeof x);
+    memcpy(y, &b, sizeof y);
+    for (int i = 31; i >= 0; i--)
+        c[i / 2] = fmaf(half_bf16_to_float(x[i]), half_bf16_to_float(y[i]), c[i / 2]);
+    return c;
+}
+
+/* SIMDe lacks this one. */
+static __m512 emulate_cvtph(__m256i halves)
+{
+    __m512 out = {0};
+    for (int i = 0; i < 16; i++)
+        out[i] = half_read(&halves, COMPUTE_F16, i);
+    return out;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are the intrinsics' own names.
+#define _mm512_fmadd_ps emulate_fmadd
+#define _mm512_dpbf16_ps emulate_dpbf16
+#define _mm512_cvtph_ps emulate_cvtph
+#define __m512bh __m512
+// NOLINTEND(bugprone-reserved-identifier)
+
+#define VEC_EMULATED
+#include "compute/cpu/simd/vec_avx512.h"
+
+#include "compute/cpu/simd/set.h"
+
+const cpu_kernels rig_avx512_emulated = KERNEL_SET("emulated avx512");

@@ -1,0 +1,36 @@
+/* cpu_rig.h: CPU devices and random tensors for unit tests. A failure fails the running test. */
+#ifndef TESTS_SUPPORT_CPU_RIG_H
+#define TESTS_SUPPORT_CPU_RIG_H
+
+#include "base/arena.h"
+#include "compute/cpu/kernels.h"
+#include "tests/support/dice.h"
+
+enum { RIG_MAX_SETS = 4 };
+
+extern const cpu_kernels rig_avx512_emulated;
+
+/* Every kernel set that can run here, plain C first. Returns their number. */
+size_t rig_sets(const cpu_kernels *sets[RIG_MAX_SETS]);
+
+/* A device that has loaded the sources and reserved the limits, with NaN all over its KV pool. */
+compute *rig_open(const cpu_kernels *set, uint32_t thread_count,
+                  const compute_weight_source *sources, size_t count, const compute_limits *limits);
+
+/* Activations, which on the CPU a test may read and write. */
+float *rig_allocate(compute *c, size_t count);
+
+/* Uniform between -size and size. */
+float rig_random(dice *d, float size);
+
+/* Random values of about that size, unaligned and with gaps between the rows. */
+compute_tensor rig_tensor(arena *memory, dice *d, compute_type type, uint32_t rows,
+                          uint32_t columns, float size);
+
+/* One element, decoded from the definition of its format. */
+double rig_element(const compute_tensor *tensor, size_t row, size_t column);
+
+/* The numbers below `count`, in a random order. */
+uint32_t *rig_shuffled(arena *memory, dice *d, uint32_t count);
+
+#endif
