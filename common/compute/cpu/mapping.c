@@ -8,6 +8,10 @@
 
 #include "base/mem.h"
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* From Linux 6.1, and later than glibc 2.36. */
+#endif
+
 status cpu_mapping_open(size_t size, const char *what, cpu_mapping *out)
 {
     size = roundup(MAX(size, 1), (size_t)getpagesize());
@@ -31,4 +35,10 @@ void cpu_mapping_close(cpu_mapping *mapping)
     if (mapping->data)
         munmap(mapping->data, mapping->size);
     *mapping = (cpu_mapping){0};
+}
+
+void cpu_mapping_populate(void *huge_page)
+{
+    *(volatile char *)huge_page = 0; /* An empty range cannot be collapsed. */
+    madvise(huge_page, CPU_HUGE_PAGE, MADV_COLLAPSE);
 }

@@ -18,4 +18,8 @@ typedef struct {
 status cpu_mapping_open(size_t size, const char *what, cpu_mapping *out);
 void cpu_mapping_close(cpu_mapping *mapping);
 
+/* Makes one huge page of an untouched writable mapping resident, in one piece if Linux can. That
+ * works for shared memory too, which most hosts otherwise give only small pages. */
+void cpu_mapping_populate(void *huge_page);
+
 #endif

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/mem.h"
 #include "compute/cpu/half.h"
+#include "compute/cpu/mapping.h"
 #include "compute/cpu/pool.h"
 
 enum {
@@ -170,12 +171,20 @@ static void pack_item(void *user, uint32_t item, uint32_t thread)
         pack_panel(p, index, strip, lane, out + strip * cpu_strip_bytes(&p->weights[index]));
 }
 
+static void populate_item(void *user, uint32_t item, uint32_t thread)
+{
+    (void)thread;
+    const packing *p = user;
+    cpu_mapping_populate(p->memory + (size_t)item * CPU_HUGE_PAGE);
+}
+
 static status pack_all(void *user, void *memory)
 {
     packing *p = user;
     p->memory = memory;
     cpu_pool *pool;
     TRY(cpu_pool_create(&(cpu_placement){.thread_count = cpu_thread_allowed_count()}, &pool));
+    cpu_pool_run(pool, p->placings[p->count].offset / CPU_HUGE_PAGE, populate_item, p);
     cpu_pool_run(pool, p->placings[p->count].first_item, pack_item, p);
     cpu_pool_destroy(pool);
     return STATUS_OK;
