@@ -44,7 +44,7 @@ const option service_cluster_options[] = {
     {"split-min-tokens", "N", "128",
      "auto splits a prompt with at least this many uncached tokens.", OPTION_COUNT,
      FIELD(cluster.split_min_tokens), 1, 1 << 24},
-    {"max-num-queued-reqs", "N", "1024", "Requests that may wait for a worker. More get 429.",
+    {"max-num-queued-reqs", "N", "1024", "Requests that may wait for a full worker. More get 429.",
      OPTION_COUNT, FIELD(cluster.max_queued), 1, 1 << 20},
     {0},
 };

@@ -16,7 +16,7 @@ typedef struct {
     const char *model_name; /* For metric labels. */
     cluster_split split;
     uint32_t split_min_tokens; /* Under `auto`, fewer uncached tokens are computed locally. */
-    uint32_t max_queued;
+    uint32_t max_queued;       /* Beyond those that the decode workers have places for. */
     /* The cluster is not healthy until it has once had so many workers, and all their pairs. */
     uint32_t expected[WIRE_ROLE_COUNT];
 } cluster_config;

@@ -16,15 +16,28 @@ cluster_limits cluster_get_limits(const cluster *c)
     return limits.vocab_size ? limits : (cluster_limits){0};
 }
 
+static uint32_t open_places(const cluster_member *decode)
+{
+    if (decode->state != MEMBER_READY || decode->full)
+        return 0;
+    return decode->limits.max_sequences - decode->request_count;
+}
+
+uint64_t cluster_open_places(const cluster *c)
+{
+    uint64_t count = 0;
+    const cluster_member *m;
+    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_DECODE], link)
+        count += open_places(m);
+    return count;
+}
+
 static cluster_member *least_busy_decode(const cluster *c)
 {
     cluster_member *best = NULL, *m;
-    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_DECODE], link) {
-        bool open =
-            m->state == MEMBER_READY && !m->full && m->request_count < m->limits.max_sequences;
-        if (open && (!best || m->request_count < best->request_count))
+    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_DECODE], link)
+        if (open_places(m) && (!best || m->request_count < best->request_count))
             best = m;
-    }
     return best;
 }
 

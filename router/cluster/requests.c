@@ -129,7 +129,9 @@ status cluster_submit(cluster *c, const token_request *request, uint64_t arrived
 {
     if (!cluster_get_limits(c).vocab_size)
         return FAIL(STATUS_NOT_FOUND, "no decode worker is ready; try again shortly");
-    if (c->queued_count >= c->config.max_queued || c->slot_count - c->free_slot_count > SLOT_MASK)
+    /* Workers are asked one request at a time, so a burst queues even for one that is idle. */
+    if (c->queued_count >= c->config.max_queued + cluster_open_places(c) ||
+        c->slot_count - c->free_slot_count > SLOT_MASK)
         return FAIL(STATUS_AGAIN, "%u requests are already waiting; try again shortly",
                     c->queued_count);
 

@@ -104,6 +104,9 @@ typedef enum { PLACE_NOW, PLACE_AWAIT_CREDIT, PLACE_AWAIT_DECODE } cluster_verdi
 
 cluster_verdict cluster_place(const cluster *c, const token_request *job, cluster_placement *out);
 
+/* How many more requests the decode workers may take now, if their pages last. */
+uint64_t cluster_open_places(const cluster *c);
+
 /* requests.c */
 
 /* Offers queued requests to workers. Calls no listener. */

@@ -57,6 +57,12 @@ def test_what_can_never_fit_is_refused(tiny_model):
         assert whole["completion_tokens"] == PAGE
 
 
+def test_a_burst_that_an_idle_worker_can_hold_is_not_overload(tiny_model):
+    with serve(tiny_model, "--max-num-queued-reqs", 1, "--max-num-seqs", 48) as server:
+        links = [server.send("POST", "/v1/completions", body) for body in requests([3] * 48)]
+        assert {link.getresponse().status for link in links} == {200}
+
+
 def leave_at_random(server, index):
     """Leaves at once, or after a few looks at the cluster, or after a few tokens."""
     dice = random.Random(index)

@@ -10,7 +10,7 @@
 #include "base/mem.h"
 #include "router/cluster/members.h"
 
-enum { CREDIT = 128, MIN_TOKENS = 20, MAX_QUEUED = 4 };
+enum { CREDIT = 128, MIN_TOKENS = 20, MAX_QUEUED = 4, MAX_SEQUENCES = 8 };
 
 typedef struct {
     cluster_member *member;
@@ -57,8 +57,9 @@ static void join(rig *r, fake_worker *w, wire_role role, uint64_t id, const char
 {
     w->member = cluster_join(r->cluster, record, w);
     say(w, (wire_message){.kind = WIRE_HELLO, .hello = {id, role, 1}});
-    say(w, (wire_message){.kind = WIRE_READY,
-                          .ready = {identity, {100, 1024, 8, 16, 64}, "127.0.0.1:1", CREDIT}});
+    say(w, (wire_message){
+               .kind = WIRE_READY,
+               .ready = {identity, {100, 1024, MAX_SEQUENCES, 16, 64}, "127.0.0.1:1", CREDIT}});
 }
 
 static void leave(fake_worker *w)
@@ -225,10 +226,24 @@ static void fails_streams_when_the_decode_worker_goes(void **state)
     assert_int_equal(try_submit(r, 4, &(cluster_request *){NULL}), STATUS_NOT_FOUND);
 }
 
-static void refuses_past_the_queue_limit(void **state)
+static void takes_a_burst_that_fills_the_worker_and_the_queue(void **state)
 {
     rig *r = *state;
-    for (int i = 0; i < 1 + MAX_QUEUED; i++)
+    for (int i = 0; i < MAX_SEQUENCES + MAX_QUEUED; i++)
+        submit(r, 4);
+    for (int i = 0; i <= MAX_SEQUENCES; i++) {
+        assert_int_equal(try_submit(r, 4, &(cluster_request *){NULL}), STATUS_AGAIN);
+        admit(r, 0);
+    }
+    assert_int_equal(r->decode.counts[WIRE_ADMIT], MAX_SEQUENCES);
+}
+
+static void counts_no_places_on_a_worker_without_pages(void **state)
+{
+    rig *r = *state;
+    submit(r, 4);
+    answer(&r->decode, (wire_message){.kind = WIRE_REFUSED});
+    for (int i = 1; i < MAX_QUEUED; i++)
         submit(r, 4);
     assert_int_equal(try_submit(r, 4, &(cluster_request *){NULL}), STATUS_AGAIN);
 }
@@ -255,7 +270,8 @@ int main(void)
         TEST(recalls_when_the_prefill_worker_goes),
         TEST(cancels_on_both_workers),
         TEST(fails_streams_when_the_decode_worker_goes),
-        TEST(refuses_past_the_queue_limit),
+        TEST(takes_a_burst_that_fills_the_worker_and_the_queue),
+        TEST(counts_no_places_on_a_worker_without_pages),
         TEST(rejects_other_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
