@@ -51,6 +51,15 @@ static status parse_count(const option *row, const char *text, uint32_t *out)
     return FAIL(STATUS_INVALID, "give a whole number from %u to %u", row->min, row->max);
 }
 
+static status parse_limit(const option *row, const char *text, uint32_t *out)
+{
+    if (!strcmp(text, "auto") || !strcmp(text, "-1"))
+        *out = OPTION_AUTO;
+    else if (parse_count(row, text, out) != STATUS_OK)
+        return FAIL(STATUS_INVALID, "%s, or auto", status_message());
+    return STATUS_OK;
+}
+
 static status parse_seconds(const char *text, uint64_t *out_ns)
 {
     double seconds;
@@ -86,6 +95,8 @@ static status store(const option_group *group, const option *row, const char *te
         break;
     case OPTION_COUNT:
         return parse_count(row, text, field);
+    case OPTION_LIMIT:
+        return parse_limit(row, text, field);
     case OPTION_SECONDS:
         return parse_seconds(text, field);
     case OPTION_TEXT:

@@ -12,6 +12,7 @@
 typedef enum {
     OPTION_SWITCH,  /* bool; its initial value is "true" or NULL. */
     OPTION_COUNT,   /* uint32_t within [min, max]; 32k is 32000 and 32K is 32768. */
+    OPTION_LIMIT,   /* The same, or OPTION_AUTO for "auto" and vLLM's "-1". */
     OPTION_SECONDS, /* uint64_t nanoseconds, from a positive decimal number of seconds. */
     OPTION_TEXT,    /* const char *, pointing into argv. */
     OPTION_LIST,    /* option_list: the words up to the next flag; repeating the flag adds more. */
@@ -19,6 +20,8 @@ typedef enum {
 } option_type;
 
 enum { OPTION_LIST_MAX = 64 };
+
+#define OPTION_AUTO UINT32_MAX
 
 typedef struct {
     const char *items[OPTION_LIST_MAX];

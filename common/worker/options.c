@@ -21,8 +21,10 @@ const option worker_engine_options[] = {
      OPTION_CHOICE, FIELD(load_format)},
     {"share-weights", NULL, "true", "Keep one copy of the weights for all workers on this host.",
      OPTION_SWITCH, FIELD(share_weights)},
-    {"max-model-len", "N", NULL, "Tokens of prompt and output together. By default, the model's.",
-     OPTION_COUNT, FIELD(max_context), 2, 1 << 24},
+    {"max-model-len", "N|auto", NULL,
+     "Tokens of prompt and output together. By default, the model's; auto or -1 is as many of "
+     "those as the KV pool holds.",
+     OPTION_LIMIT, FIELD(max_context), 2, 1 << 24},
     {"max-num-seqs", "N", "128", "Requests that a worker holds at once.", OPTION_COUNT,
      FIELD(max_sequences), 1, 1 << 16},
     {"max-num-batched-tokens", "N", "2048", "Tokens in one step.", OPTION_COUNT, FIELD(max_rows), 1,

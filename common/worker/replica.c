@@ -47,18 +47,21 @@ static uint32_t default_page_count(const engine_config *config, const compute_kv
 static status configure(worker_replica *replica, const worker_options *options)
 {
     const model_info *info = model_get_info(replica->model);
-    if (options->max_context > info->max_context)
+    bool fits_pool = options->max_context == OPTION_AUTO;
+    uint32_t max_context =
+        options->max_context && !fits_pool ? options->max_context : info->max_context;
+    if (max_context > info->max_context)
         return FAIL(STATUS_INVALID,
                     "--max-model-len %u is more than the %u positions that the model's config.json "
                     "allows; lower it, or raise max_position_embeddings there, with a rope_scaling",
-                    options->max_context, info->max_context);
+                    max_context, info->max_context);
 
     engine_config *config = &replica->config;
     *config = (engine_config){
         .page_tokens = 16U << options->page_size_index,
         .page_count = options->page_count,
         .max_sequences = options->max_sequences,
-        .max_context = options->max_context ? options->max_context : info->max_context,
+        .max_context = max_context,
         .vocab_size = info->vocab_size,
         .max_rows = options->max_rows,
         .stall_rows = MIN(STALL_ROWS, options->max_rows),
@@ -66,6 +69,8 @@ static status configure(worker_replica *replica, const worker_options *options)
     };
     if (!config->page_count)
         config->page_count = default_page_count(config, &info->kv);
+    if (fits_pool)
+        config->max_context = MIN(max_context, (uint64_t)config->page_count * config->page_tokens);
     replica->kv = info->kv;
     return STATUS_OK;
 }

@@ -79,6 +79,7 @@ def test_bench_runs_baton_bench():
         ("baton serve m --prot 1", "did you mean --port?"),
         ("baton serve m --port 65536", "--port 65536: give a whole number from 0 to 65535"),
         ("baton serve m --decode 0", "--decode 0"),
+        ("baton serve m --max-model-len -2", "from 2 to 16777216, or auto"),
         ("baton serve m --split sometimes", "auto|always|never"),
         ("baton serve m --prefill-block-size 20", "--prefill-block-size 20: give one of 16|"),
         ("baton serve m --prefill-kv-listen 127.0.0.1:1", "unknown flag --prefill-kv-listen"),

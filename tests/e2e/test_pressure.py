@@ -1,5 +1,6 @@
 """More requests than the KV pool holds, and clients that leave at every stage."""
 
+import json
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,15 @@ def test_what_can_never_fit_is_refused(tiny_model):
         assert "128" in response.json["error"]["message"]
         whole = server.answer(prompt=tokens("whole", 7 * PAGE), max_tokens=PAGE, ignore_eos=True)
         assert whole["completion_tokens"] == PAGE
+
+
+@pytest.mark.parametrize(("word", "page_count"), [("-1", 8), ("auto", 8), ("-1", 1000)])
+def test_the_context_may_follow_the_pool(tiny_model, word, page_count):
+    positions = json.loads((tiny_model / "config.json").read_text())["max_position_embeddings"]
+    with serve(tiny_model, "--max-model-len", word, *pool_of(page_count)) as server:
+        (model,) = server.get("/v1/models").json["data"]
+        assert model["max_model_len"] == min(positions, page_count * PAGE)
+        assert "smaller than the context" not in server.process.log
 
 
 def test_a_burst_that_an_idle_worker_can_hold_is_not_overload(tiny_model):
