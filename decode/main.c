@@ -76,7 +76,7 @@ static status parse_addresses(const worker_options *options, decoded *self)
     TRY(address_parse_link("--kv-listen", options->kv_listen, &self->listen));
     if (!options->kv_advertise)
         return STATUS_OK;
-    return address_parse_link("--kv-advertise", options->kv_advertise, &self->advertise);
+    return address_parse_peer("--kv-advertise", options->kv_advertise, &self->advertise);
 }
 
 static status check(const worker_options *options)

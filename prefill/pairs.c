@@ -67,7 +67,7 @@ static pair *dial(prefill_pairs *pairs, uint64_t decode, const char *kv_address)
 {
     static const kvx_sender_handlers handlers = {on_ready, on_writable, on_broken};
     address at;
-    if (address_parse_link("a decode worker's --kv-advertise", kv_address, &at) != STATUS_OK) {
+    if (address_parse_peer("a decode worker's --kv-advertise", kv_address, &at) != STATUS_OK) {
         log_warning("%s", status_message());
         return NULL;
     }

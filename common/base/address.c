@@ -100,3 +100,14 @@ status address_parse_link(const char *flag, const char *text, address *out)
     *out = parsed;
     return STATUS_OK;
 }
+
+status address_parse_peer(const char *flag, const char *text, address *out)
+{
+    address parsed;
+    TRY(address_parse_link(flag, text, &parsed));
+    if (strcmp(strrchr(parsed.text, ':'), ":0") == 0)
+        return FAIL(STATUS_INVALID, "%s: %s cannot be dialled; give the real port in place of 0",
+                    flag, text);
+    *out = parsed;
+    return STATUS_OK;
+}

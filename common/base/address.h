@@ -28,4 +28,7 @@ bool address_is_loopback(const address *a);
  * loopback with a message that names the flag. */
 status address_parse_link(const char *flag, const char *text, address *out);
 
+/* The same for an address that is dialled, which cannot have port 0. */
+status address_parse_peer(const char *flag, const char *text, address *out);
+
 #endif

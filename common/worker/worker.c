@@ -184,26 +184,37 @@ static void on_loaded(void *user, const worker_replica *replica)
     }
     broadcast(p, &p->ready);
     report_load(p);
+    for (uint32_t i = 0; i < p->worker.router_count; i++)
+        if (!p->routers[i].link)
+            log_info("waiting for a router at %s", p->routers[i].at.text);
 }
 
 /* Starting and stopping */
+
+/* A router takes a worker's second link to mean that the first is lost, so each gets one. */
+static status add_router(process *p, const char *text)
+{
+    address at;
+    TRY(address_parse_peer("--router", text, &at));
+    uint32_t count = p->worker.router_count;
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(p->routers[i].at.text, at.text) == 0)
+            return STATUS_OK;
+    if (count == WORKER_MAX_ROUTERS)
+        return FAIL(STATUS_INVALID, "--router takes at most %d", WORKER_MAX_ROUTERS);
+    p->routers[p->worker.router_count++] = (router){.process = p, .index = count, .at = at};
+    return STATUS_OK;
+}
 
 static status parse_routers(process *p, const char *list)
 {
     char *copy = mem_printf("%s", list ? list : ""), *rest;
     status result = STATUS_OK;
     for (char *word = strtok_r(copy, ", ", &rest); word && result == STATUS_OK;
-         word = strtok_r(NULL, ", ", &rest)) {
-        uint32_t index = p->worker.router_count++;
-        if (index == WORKER_MAX_ROUTERS) {
-            result = FAIL(STATUS_INVALID, "--router takes at most %d", WORKER_MAX_ROUTERS);
-            break;
-        }
-        p->routers[index] = (router){.process = p, .index = index};
-        result = address_parse_link("--router", word, &p->routers[index].at);
-    }
+         word = strtok_r(NULL, ", ", &rest))
+        result = add_router(p, word);
     free(copy);
-    if (!p->worker.router_count)
+    if (result == STATUS_OK && !p->worker.router_count)
         return FAIL(STATUS_INVALID, "--router is missing: give the address that "
                                     "`baton router` has after --cluster-listen");
     return result;

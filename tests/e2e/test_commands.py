@@ -88,6 +88,8 @@ def test_bench_runs_baton_bench():
         ("baton router m --cluster-listen 7000", "--cluster-listen: '7000' is not HOST:PORT"),
         ("baton router m --cluster-listen 127.0.0.1:0 --threads 2", "unknown flag --threads"),
         ("prefilld m", "--router is missing"),
+        ("prefilld m --router 127.0.0.1:0", "--router: 127.0.0.1:0 cannot be dialled"),
+        ("decoded m --router 127.0.0.1:1 --kv-advertise [::1]:00", "[::1]:00 cannot be dialled"),
         ("decoded m --router 127.0.0.1:1 --kv-listen here", "--kv-listen"),
     ],
 )

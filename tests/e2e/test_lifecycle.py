@@ -162,7 +162,8 @@ def test_any_start_order_gives_503_and_then_200(model, expected, order, gap_s):
         for name in order:
             cluster.launch(name)
             if "router" not in cluster.current:
-                wait_for(lambda n=name: "loaded" in cluster.current[n].log, f"{name} to load")
+                waiting = f"waiting for a router at {cluster.join_address}"
+                wait_for(lambda n=name, w=waiting: w in cluster.current[n].log, f"{name} to load")
             elif "decoded" in cluster.current:
                 cluster.wait_ready()
                 assert answers(cluster) == expected
@@ -250,6 +251,26 @@ def test_workers_drop_the_requests_of_a_dead_router(model):
         cluster.wait_whole()
         decoded = cluster.workers("decode")[0]
         assert decoded["running"] == decoded["pages"]["held"] == 0
+
+
+def test_workers_serve_two_routers_however_often_each_is_named(model, expected):
+    with Trio(model) as first, Trio(model) as second:
+        first.launch("router")
+        second.launch("router")
+        again = first.join_address.replace("127.0.0.1", "localhost")
+        first.join_address += f",{second.join_address},{again}"
+        for name in ("prefilld", "decoded"):
+            first.launch(name)
+            second.current[name] = first.current[name]
+        first.wait_whole()
+        second.wait_whole()
+        with load(second, expected):
+            first.assert_splits(expected)
+            assert first.current["decoded"].log.count("joined") == 2
+            first.current["router"].kill()
+            second.assert_splits(expected)
+        second.wait_clean()
+        assert second.metric("baton_kv_transfer_failures_total") == 0
 
 
 def listening_command(model, flag, address):
