@@ -172,6 +172,13 @@ def test_the_first_token_after_a_hand_off_is_like_any_other(plain, split, fields
     assert answer == plain.answer(**request)
     assert (answer["completion_tokens"], answer["finish_reason"]) == (count, reason)
 
+    with moving(split, 29):
+        stream = split.stream(**request, temperature=0, cache_salt="streamed")
+        choices = [event["choices"][0] for event in stream]
+    assert stream.done
+    assert "".join(choice["text"] for choice in choices) == answer["text"]
+    assert [choice["finish_reason"] for choice in choices] == [None] * (len(choices) - 1) + [reason]
+
 
 def test_cached_tokens_are_reported(split):
     prompt = tokens("reported", 4 * PAGE + 3)
