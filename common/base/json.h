@@ -24,6 +24,9 @@ status json_parse(const char *text, size_t size, size_t max_values, cJSON **root
  * STATUS_NOT_FOUND: there is no such file. The message names the path. */
 status json_load(const char *folder, const char *name, cJSON **root);
 
+/* The same, but with no such file it succeeds and leaves *root alone. */
+status json_load_optional(const char *folder, const char *name, cJSON **root);
+
 /* A member by its exact name. NULL if it is absent or null, or if `object` is not an object. */
 const cJSON *json_get(const cJSON *object, const char *key);
 

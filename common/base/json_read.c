@@ -104,6 +104,12 @@ status json_load(const char *folder, const char *name, cJSON **root)
     return result;
 }
 
+status json_load_optional(const char *folder, const char *name, cJSON **root)
+{
+    status result = json_load(folder, name, root);
+    return result == STATUS_NOT_FOUND ? STATUS_OK : result;
+}
+
 const cJSON *json_get(const cJSON *object, const char *key)
 {
     if (!cJSON_IsObject(object))

@@ -33,12 +33,6 @@ static status read_pipeline(tokenizer *t, const cJSON *root)
     return bpe_load(&t->bpe, model, &t->vocabulary);
 }
 
-static status load_optional(const char *folder, const char *name, cJSON **root)
-{
-    status s = json_load(folder, name, root);
-    return s == STATUS_NOT_FOUND ? STATUS_OK : s;
-}
-
 static status read_folder(tokenizer *t, const char *folder, special_files *files)
 {
     status s = json_load(folder, "tokenizer.json", &files->tokenizer);
@@ -48,8 +42,8 @@ static status read_folder(tokenizer *t, const char *folder, special_files *files
                     "with transformers' save_pretrained",
                     folder);
     TRY(s);
-    TRY(load_optional(folder, "tokenizer_config.json", &files->config));
-    TRY(load_optional(folder, "special_tokens_map.json", &files->map));
+    TRY(json_load_optional(folder, "tokenizer_config.json", &files->config));
+    TRY(json_load_optional(folder, "special_tokens_map.json", &files->map));
     s = read_pipeline(t, files->tokenizer);
     if (s != STATUS_OK)
         return FAIL(s, "%s/tokenizer.json: %s", folder, status_message());

@@ -8,13 +8,6 @@
 
 static const char GENERATION_FILE[] = "generation_config.json";
 
-/* Leaves *root NULL if there is no such file. */
-static status load_optional(const char *folder, const char *name, cJSON **root)
-{
-    status result = json_load(folder, name, root);
-    return result == STATUS_NOT_FOUND ? STATUS_OK : result;
-}
-
 static status blame(const char *folder, const char *name, const openai_error *error)
 {
     return error->code ? FAIL(STATUS_INVALID, "%s/%s: %s", folder, name, error->message)
@@ -35,7 +28,7 @@ static status load_generation_config(openai_model *model, const char *folder, bo
                                      bool take_defaults)
 {
     cJSON *config = NULL;
-    TRY((required ? json_load : load_optional)(folder, GENERATION_FILE, &config));
+    TRY((required ? json_load : json_load_optional)(folder, GENERATION_FILE, &config));
     openai_error error = {0};
     read_eos(model, config, &error);
     if (config && take_defaults) {
@@ -69,7 +62,7 @@ static uint32_t declared_count(const cJSON *config, const char *key)
 static status load_config(openai_model *model, const char *folder)
 {
     cJSON *config = NULL;
-    TRY(load_optional(folder, "config.json", &config));
+    TRY(json_load_optional(folder, "config.json", &config));
     openai_error error = {0};
     if (model->eos.count == 0)
         read_eos(model, config, &error);

@@ -112,6 +112,11 @@ static void json_files_may_hold_what_python_writes(void **state)
     write_text("config.json", "{\n,");
     assert_failure(json_load(".", "config.json", &root), STATUS_INVALID, "./config.json: line 2");
     assert_failure(json_load(".", "other.json", &root), STATUS_NOT_FOUND, "./other.json");
+
+    root = NULL;
+    assert_int_equal(json_load_optional(".", "other.json", &root), STATUS_OK);
+    assert_null(root);
+    assert_failure(json_load_optional(".", "config.json", &root), STATUS_INVALID, "line 2");
 }
 
 int main(void)
