@@ -84,22 +84,42 @@ static const route ROUTES[] = {
     {"/live", get_live, "text/plain", .open = true},
 };
 
-static const route *find_route(const char *path)
+/* Slashes may be doubled or trail, as when a base URL that ends in one is joined to a path. */
+static bool matches(const route *r, const char *path, const char **rest)
 {
-    for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++) {
-        size_t length = strlen(r->path);
-        if (strncmp(path, r->path, length) == 0 && (!path[length] || path[length - 1] == '/'))
-            return r;
+    const char *wanted = r->path;
+    for (; *wanted; wanted++) {
+        if (*path != *wanted)
+            return false;
+        path += *wanted == '/' && wanted[1] ? strspn(path, "/") : 1;
     }
+    *rest = path;
+    return wanted[-1] == '/' || !path[strspn(path, "/")];
+}
+
+static const route *find_route(const char *path, const char **rest)
+{
+    for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++)
+        if (matches(r, path, rest))
+            return r;
     return NULL;
 }
 
-static void answer_get(const http_backend *backend, const route *r, const char *path,
+/* evhttp takes the "v1" of "//v1/models" for a host, so it is asked only about a whole URL. */
+static char *copy_path(struct evhttp_request *request)
+{
+    const char *target = evhttp_request_get_uri(request);
+    if (*target != '/')
+        target = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    return target ? mem_printf("%.*s", (int)strcspn(target, "?#"), target) : mem_printf("/");
+}
+
+static void answer_get(const http_backend *backend, const route *r, const char *rest,
                        struct evhttp_request *request)
 {
     buffer body = {0};
     openai_error error = {0};
-    r->get(backend, path + strlen(r->path), &body, &error);
+    r->get(backend, rest, &body, &error);
     if (error.code)
         http_refuse(request, &error);
     else
@@ -109,9 +129,9 @@ static void answer_get(const http_backend *backend, const route *r, const char *
 
 void http_route(http_backend *backend, const option_list *api_keys, struct evhttp_request *request)
 {
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    path = path ? path : "";
-    const route *r = find_route(path);
+    char *path = copy_path(request);
+    const char *rest = "";
+    const route *r = find_route(path, &rest);
     enum evhttp_cmd_type method = evhttp_request_get_command(request);
 
     openai_error error = {0};
@@ -127,10 +147,11 @@ void http_route(http_backend *backend, const option_list *api_keys, struct evhtt
         http_add_header(request, "Allow", r->get ? "GET, HEAD" : "POST");
         openai_refuse(&error, 405, NULL, "%s takes %s.", r->path, r->get ? "GET" : "POST");
     } else if (r->get) {
-        answer_get(backend, r, path, request);
+        answer_get(backend, r, rest, request);
     } else {
         http_call_start(backend, request, r->kind);
     }
     if (error.code)
         http_refuse(request, &error);
+    free(path);
 }

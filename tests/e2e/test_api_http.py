@@ -129,6 +129,23 @@ def test_a_chunked_body_after_100_continue(server):
         assert json.load(read_response(link))["choices"][0]["text"] == "abcd"
 
 
+def test_stray_slashes_change_no_route(tiny_model):
+    with router(tiny_model, "--served-model-name", "/models//r1/", "--api-key", "k") as server:
+        assert [server.status(path) for path in ("//live", "/live/", "//v1//models/")] == [
+            200,
+            200,
+            401,
+        ]
+        server.headers["x-api-key"] = "k"
+        listed = server.get("/v1/models").json
+        for path in ("//v1/models", "/v1//models?a=/b", "/v1/models/", f"{server.url}/v1/models"):
+            assert server.get(path).json == listed
+        assert server.get("//v1/models//models//r1/").json == listed["data"][0]
+        assert server.call("//tokenize/", prompt="x")["tokens"] == [120]
+        assert "//v1/nowhere" in refusal(server.get("//v1/nowhere"), 404)["message"]
+        refusal(server.get("/live/x"), 404)
+
+
 def test_a_body_saved_on_windows(server):
     body = json.dumps(ABCD, indent=1).replace("\n", "\r\n").encode("utf-8-sig")
     assert server.post(COMPLETIONS, body).json["choices"][0]["text"] == "abcd"
