@@ -61,7 +61,7 @@ static void echo_prompt(openai_choice *c)
         openai_entry *entry = add_entry(c, prompt->ids.ids[i], c->echo_characters);
         size_t size, start = c->text.size;
         bool last = i + 1 == prompt->ids.count;
-        if (prompt->text.data) {
+        if (!prompt->given_as_ids) {
             echo_original(c, entry->token, last, &cursor);
         } else {
             const char *bytes = tokenizer_bytes(c->request->model->tokenizer, entry->token, &size);

@@ -24,9 +24,10 @@ static void read_prompt_field(const cJSON *body, openai_prompt *prompt, openai_e
                           "A 'prompt' that lists several prompts is not supported. Send a request "
                           "for each.");
     }
+    prompt->given_as_ids = cJSON_IsArray(value) && value->child;
     if (cJSON_IsString(value))
         json_append_bytes(&prompt->text, value->valuestring);
-    else if (cJSON_IsArray(value) && value->child)
+    else if (prompt->given_as_ids)
         openai_read_ids(value, "prompt", &prompt->ids, error);
     else
         openai_refuse(error, 400, "prompt",
@@ -49,7 +50,7 @@ void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint3
     size_t fewest_tokens = text->size / model->longest_token_bytes;
     if (max_context && fewest_tokens >= max_context && text->size > ALWAYS_COUNT_BYTES)
         openai_prompt_refuse_length(chat, "at least ", fewest_tokens, max_context, error);
-    if (error->code || prompt->ids.count)
+    if (error->code || prompt->given_as_ids)
         return;
     if (tokenizer_encode(model->tokenizer, buffer_text(text), text->size, add_special,
                          &prompt->ids) != STATUS_OK)

@@ -6,7 +6,8 @@
 
 /* A zeroed prompt is empty. */
 typedef struct {
-    buffer text; /* Empty if the client gave ids. */
+    bool given_as_ids; /* There is then no text. */
+    buffer text;
     token_list ids;
 } openai_prompt;
 

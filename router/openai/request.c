@@ -136,6 +136,19 @@ static void read_length(openai_request *r, const cJSON *body, openai_error *erro
         r->tokens.prompt_top_count = MAX(r->tokens.prompt_top_count, 0);
 }
 
+static void read_prompt(openai_request *r, cJSON *body, uint32_t max_context, openai_error *error)
+{
+    openai_prompt *prompt = &r->prompt;
+    openai_prompt_read(r->model, body, r->chat, max_context, prompt, error);
+    const char *name = openai_prompt_field(r->chat);
+    if (!prompt->given_as_ids && prompt->text.size == 0)
+        openai_refuse(error, 400, name, "'%s' must not be empty.", name);
+    if (prompt->ids.count == 0)
+        openai_refuse(error, 400, name, "This model has no token for any of '%s'.", name);
+    r->tokens.tokens = prompt->ids.ids;
+    r->tokens.token_count = r->tokens.prompt_count = prompt->ids.count;
+}
+
 openai_request *openai_request_create(const openai_model *model, cJSON *body, bool chat,
                                       cluster_limits workers, openai_error *error)
 {
@@ -148,14 +161,7 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     read_length(r, body, error);
     read_stops(r, body, error);
     read_salt(r, body, error);
-
-    uint32_t max_context = openai_model_limits(model, workers).max_context;
-    openai_prompt_read(model, body, chat, max_context, &r->prompt, error);
-    if (r->prompt.ids.count == 0)
-        openai_refuse(error, 400, openai_prompt_field(chat), "'%s' must not be empty.",
-                      openai_prompt_field(chat));
-    r->tokens.tokens = r->prompt.ids.ids;
-    r->tokens.token_count = r->tokens.prompt_count = r->prompt.ids.count;
+    read_prompt(r, body, openai_model_limits(model, workers).max_context, error);
     if (!error->code)
         openai_request_fit(r, workers, error);
     if (!error->code)

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from api import COMPLETIONS, refusal
 from checkpoints import make_config, write_json, write_tokenizer
 from harness import SMOLLM2_135M, free_port, publishers_files, pull, router, run
 from tokenizers import (
@@ -168,6 +169,8 @@ def test_tokens_that_only_the_settings_name(folder):
         assert tokenize(server, "x<tool>", add_special_tokens=False) == [120, 262]
         chat = server.call("/tokenize", messages=[{"role": "user", "content": "x"}])
         assert chat["tokens"] == [260, 120, 261]
+        assert tokenize(server, "") == [260]
+        assert refusal(server.post(COMPLETIONS, {"prompt": ""}))["param"] == "prompt"
 
 
 def test_nfc_and_its_limit(folder):
