@@ -3,6 +3,7 @@
 import json
 import socket
 
+from checkpoints import write_checkpoint
 from harness import DEADLINE_S, wait_for
 
 CHAT = "/v1/chat/completions"
@@ -10,6 +11,11 @@ COMPLETIONS = "/v1/completions"
 FINISHED = "vllm:request_success_total"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"prompt": "x", "max_tokens": 1_000_000, "ignore_eos": True}
+
+
+def write_long_checkpoint(folder):
+    """Its context is so long that an endless request outlasts any test."""
+    return write_checkpoint(folder, max_position_embeddings=1 << 17, num_hidden_layers=1)
 
 
 def forced(*tokens):

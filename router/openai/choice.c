@@ -80,6 +80,7 @@ void openai_choice_init(openai_choice *c, const openai_request *request, uint32_
 {
     *c = (openai_choice){.request = request, .index = index, .stop_token = TOKENIZER_NONE};
     chat_reply_init(&c->stages, request->stops, request->stop_count, request->keep_stop);
+    buffer_append(&c->text, request->lead.data, request->lead.size);
     if (request->echo)
         echo_prompt(c);
 }

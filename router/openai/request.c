@@ -110,10 +110,7 @@ static void read_salt(openai_request *r, const cJSON *body, openai_error *error)
 
 static void read_reply_form(openai_request *r, const cJSON *body, openai_error *error)
 {
-    r->echo = openai_field_bool(body, "echo", false, error);
-    if (r->echo && r->chat)
-        openai_refuse(error, 400, "echo",
-                      "'echo' is not supported in a chat. Use /v1/completions.");
+    r->echo = !r->chat && openai_field_bool(body, "echo", false, error);
     r->skip_special = openai_field_bool(body, "skip_special_tokens", true, error);
     r->return_token_ids = openai_field_bool(body, "return_token_ids", false, error);
     r->tokens_as_ids = openai_field_bool(body, "return_tokens_as_token_ids", false, error);
@@ -126,9 +123,10 @@ static void read_reply_form(openai_request *r, const cJSON *body, openai_error *
 static void read_length(openai_request *r, const cJSON *body, openai_error *error)
 {
     int64_t least = r->echo ? 0 : 1;
-    int64_t asked = openai_field_integer(body, "max_tokens", least, INT64_MAX, -1, error);
-    r->asked_tokens =
-        openai_field_integer(body, "max_completion_tokens", least, INT64_MAX, asked, error);
+    openai_field_integer(body, "max_tokens", least, INT64_MAX, -1, error); /* Even if it loses. */
+    r->length_field =
+        json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
+    r->asked_tokens = openai_field_integer(body, r->length_field, least, INT64_MAX, -1, error);
 
     /* Scoring is the only work that a worker can be given with no token to generate. */
     r->tokens.prompt_top_count = r->echo ? r->tokens.sampling.top_count : TOKEN_NO_LOGPROBS;
@@ -149,6 +147,18 @@ static void read_prompt(openai_request *r, cJSON *body, uint32_t max_context, op
     r->tokens.token_count = r->tokens.prompt_count = prompt->ids.count;
 }
 
+/* A chat's echo repeats only what the assistant had begun to say. Rendering has made the content a
+ * string. */
+static void read_lead(openai_request *r, const cJSON *body, openai_error *error)
+{
+    if (!r->chat || !openai_field_bool(body, "echo", false, error) || error->code)
+        return;
+    const cJSON *messages = json_get(body, "messages");
+    const cJSON *last = cJSON_GetArrayItem(messages, cJSON_GetArraySize(messages) - 1);
+    if (strcmp(json_get(last, "role")->valuestring, "assistant") == 0)
+        json_append_bytes(&r->lead, json_get(last, "content")->valuestring);
+}
+
 openai_request *openai_request_create(const openai_model *model, cJSON *body, bool chat,
                                       cluster_limits workers, openai_error *error)
 {
@@ -162,6 +172,7 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     read_stops(r, body, error);
     read_salt(r, body, error);
     read_prompt(r, body, openai_model_limits(model, workers).max_context, error);
+    read_lead(r, body, error);
     if (!error->code)
         openai_request_fit(r, workers, error);
     if (!error->code)
@@ -175,6 +186,7 @@ void openai_request_destroy(openai_request *r)
     for (size_t i = 0; i < r->stop_count; i++)
         buffer_free(&r->stops[i]);
     free(r->stops);
+    buffer_free(&r->lead);
     free(r->biases);
     free(r->stop_ids.ids);
     openai_prompt_free(&r->prompt);
@@ -214,7 +226,7 @@ static void fit_length(openai_request *r, cluster_limits limits, openai_error *e
     uint32_t needed = asked ? MAX(output, 1) : 1;
     if (prompt + needed > limits.pool_tokens) {
         bool prompt_fits = prompt < limits.pool_tokens;
-        const char *name = prompt_fits ? "max_tokens" : openai_prompt_field(r->chat);
+        const char *name = prompt_fits ? r->length_field : openai_prompt_field(r->chat);
         openai_refuse(error, 400, name,
                       "The KV pool holds %u tokens, and this request needs %u for its prompt and "
                       "%u for its reply. Reduce '%s', or start the workers with a larger pool.",

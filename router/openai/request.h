@@ -17,8 +17,9 @@ typedef struct {
     openai_prompt prompt;
     token_request tokens; /* For the cluster. It points into this request. */
 
-    int64_t asked_tokens; /* The client's max_tokens, or -1. */
-    token_list stop_ids;  /* The client's, and after them the model's EOS ids. */
+    int64_t asked_tokens;     /* The client's max_tokens, or -1. */
+    const char *length_field; /* The name that it gave that by. */
+    token_list stop_ids;      /* The client's, and after them the model's EOS ids. */
     size_t asked_stop_count;
     bool ignore_eos;
     token_value *biases;
@@ -26,7 +27,9 @@ typedef struct {
     buffer *stops;
     size_t stop_count;
     bool keep_stop, skip_special;
-    bool echo, return_token_ids, tokens_as_ids;
+    bool echo;   /* Of a completion's prompt. */
+    buffer lead; /* What a chat's echo puts before the reply. */
+    bool return_token_ids, tokens_as_ids;
     bool stream, final_usage, continuous_usage;
 } openai_request;
 

@@ -32,11 +32,28 @@ static const struct {
     {"audio", "null"},
 };
 
+/* Null means absent within an object too, where SDKs write out every member that is unset. */
+static bool has_same_members(const cJSON *object, const cJSON *wanted)
+{
+    int count = 0;
+    const cJSON *member;
+    cJSON_ArrayForEach (member, object) {
+        if (cJSON_IsNull(member))
+            continue;
+        if (!cJSON_Compare(member, json_get(wanted, member->string), true))
+            return false;
+        count++;
+    }
+    return count == cJSON_GetArraySize(wanted);
+}
+
 static bool equals(const cJSON *value, const char *json)
 {
     cJSON *other = NULL;
-    bool same = json_parse(json, strlen(json), OPENAI_MAX_VALUES, &other) == STATUS_OK &&
-                cJSON_Compare(value, other, true);
+    bool same =
+        json_parse(json, strlen(json), OPENAI_MAX_VALUES, &other) == STATUS_OK &&
+        (cJSON_IsObject(value) && cJSON_IsObject(other) ? has_same_members(value, other)
+                                                        : cJSON_Compare(value, other, true));
     cJSON_Delete(other);
     return same;
 }

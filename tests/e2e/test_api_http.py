@@ -23,8 +23,9 @@ from api import (
     raw_post,
     refusal,
     wait_metric,
+    write_long_checkpoint,
 )
-from checkpoints import AB, CD, write_checkpoint
+from checkpoints import AB, CD
 from harness import Cluster, router, wait_for
 
 ABCD = {"prompt": "x", **forced(AB, CD)}
@@ -33,9 +34,7 @@ RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 
 @pytest.fixture(scope="module")
 def long_model(tmp_path_factory):
-    """Its context is so long that an endless request outlasts any test."""
-    folder = tmp_path_factory.mktemp("long")
-    return write_checkpoint(folder, max_position_embeddings=1 << 17, num_hidden_layers=1)
+    return write_long_checkpoint(tmp_path_factory.mktemp("long"))
 
 
 @contextmanager

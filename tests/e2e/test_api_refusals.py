@@ -1,7 +1,9 @@
 """Bad requests get an error that names the field, and harm no other request."""
 
+from itertools import islice
+
 import pytest
-from api import CHAT, COMPLETIONS, HELLO, joined, refusal
+from api import CHAT, COMPLETIONS, ENDLESS, HELLO, refusal, write_long_checkpoint
 from checkpoints import VOCAB_SIZE
 from harness import serve
 
@@ -26,6 +28,7 @@ BAD_ANYWHERE = {
     "stream": ["true", 1],
     "stream_options": [True],
     "ignore_eos": [0],
+    "echo": ["yes"],
     "cache_salt": ["", 1],
     "n": [2, 0],
     "best_of": [2],
@@ -35,7 +38,7 @@ BAD_ANYWHERE = {
     "prompt_logprobs": [0],
     "truncate_prompt_tokens": [4],
     "suffix": ["a"],
-    "response_format": [{"type": "json_object"}],
+    "response_format": [{"type": "json_object"}, {"type": None}, {"type": "text", "a": 1}, []],
     "structured_outputs": [{"choice": ["a"]}],
     "guided_regex": ["a"],
 }
@@ -61,7 +64,6 @@ BAD_IN_CHAT = {
     "tool_choice": ["required", TOOL],
     "chat_template": ["{{ 1 }}"],
     "chat_template_kwargs": [[]],
-    "echo": [True],
 }
 BAD_BODIES = [
     b"",
@@ -96,14 +98,22 @@ def send_bad_requests(server):
         assert "JSON" in refusal(server.post(COMPLETIONS, body))["message"]
 
 
-def test_bad_requests_are_named_and_harm_no_stream(server):
-    fields = {"prompt": "x", "max_tokens": 2000, "ignore_eos": True, "seed": 1, "logprobs": 1}
-    alone = server.complete(**fields)["choices"][0]
-    stream = server.stream(**fields)
-    first = next(stream)
-    send_bad_requests(server)
-    assert joined([first, *stream]) == alone
-    server.wait_clean()
+def test_bad_requests_are_named_and_harm_no_stream(tmp_path):
+    fields = ENDLESS | {"seed": 1, "logprobs": 1}
+    with serve(write_long_checkpoint(tmp_path), "--prefill", 0) as server:
+        stream = server.stream(**fields)
+        first = next(stream)
+        send_bad_requests(server)
+        count = int(server.metric("vllm:generation_tokens_total"))
+        disturbed = [first, *islice(stream, count)]
+        stream.close()
+
+        stream = server.stream(**fields)
+        alone = list(islice(stream, 1 + count))
+        stream.close()
+        assert len(alone) == 1 + count
+        assert [event["choices"] for event in disturbed] == [event["choices"] for event in alone]
+        server.wait_clean()
 
 
 def test_unknown_model_route_and_method(server):
@@ -146,8 +156,8 @@ def test_the_context_limit(tiny_model):
 def test_a_pool_smaller_than_the_context(tiny_model):
     pool = ["--block-size", 16, "--num-gpu-blocks-override", 4]
     with serve(tiny_model, "--prefill", 0, *pool) as server:
-        for length, max_tokens, name in ((64, None, "prompt"), (60, 5, "max_tokens")):
-            body = {"prompt": "x" * length, "max_tokens": max_tokens}
+        for name, value in (("prompt", "x" * 64), ("max_tokens", 5), ("max_completion_tokens", 5)):
+            body = {"prompt": "x" * 60, name: value}
             error = refusal(server.post(COMPLETIONS, body))
             assert "KV pool holds 64 tokens" in error["message"]
             assert error["param"] == name

@@ -127,6 +127,20 @@ def test_echo_gives_the_prompt_as_it_was_sent(server, prompt, logprobs):
     assert both_ways(server, max_tokens=0, **fields)["text"] == prompt
 
 
+def test_echo_in_a_chat_repeats_an_assistant_s_last_message(server):
+    def content(messages, **fields):
+        choice = both_ways(
+            server, CHAT, messages=messages, logprobs=True, **forced(AB, CD), **fields
+        )
+        assert len(choice["logprobs"]["content"]) == 2
+        return choice["message"]["content"]
+
+    begun = [*HELLO, {"role": "assistant", "content": [{"type": "text", "text": "é\0"}]}]
+    assert content(begun, continue_final_message=True, echo=True, stop="é") == "é\0abcd"
+    assert content(begun, continue_final_message=True) == "abcd"
+    assert content(HELLO, echo=True) == "abcd"
+
+
 @pytest.mark.parametrize("path", [COMPLETIONS, CHAT])
 def test_usage_is_in_a_last_event_of_its_own(server, path):
     fields = {"prompt": "Hi", "messages": HELLO, **forced(AB, CD, EF)}
@@ -188,7 +202,11 @@ def test_nulls_and_unknown_fields_change_nothing(server):
         cache_salt tools tool_choice response_format suffix add_generation_prompt min_tokens
         chat_template_kwargs""".split()  # noqa: SIM905 - shorter than a list
     neutral = {"n": 1, "min_tokens": 0, "response_format": {"type": "text"}, "tools": [], "foo": 1}
-    for extra in (dict.fromkeys(names), neutral):
+    inner_nulls = {
+        "response_format": {"type": "text", "json_schema": None},
+        "structured_outputs": {"json": None, "regex": None},
+    }
+    for extra in (dict.fromkeys(names), neutral, inner_nulls):
         assert server.complete(prompt="x", **forced(AB), **extra)["choices"][0]["text"] == "ab"
         message = server.chat(messages=HELLO, **forced(AB), **extra)["choices"][0]["message"]
         assert message["content"] == "ab"
