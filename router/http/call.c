@@ -78,10 +78,10 @@ static void on_left(void *user)
         destroy(c);
 }
 
-static void go_to_pool(call *c, void (*run)(void *), void (*done)(void *))
+static void go_to_pool(call *c, void (*run)(void *), void (*done)(void *), bool large)
 {
     c->on_pool = true;
-    c->job = (http_job){.run = run, .done = done, .user = c};
+    c->job = (http_job){.run = run, .done = done, .user = c, .large = large};
     http_pool_submit(c->backend->pool, &c->job);
 }
 
@@ -114,7 +114,7 @@ static void answer_whole(call *c)
     if (error) {
         refuse(c, error);
     } else if (c->request->tokens.sampling.top_count != TOKEN_NO_LOGPROBS) {
-        go_to_pool(c, write_whole, on_written); /* These can run to many megabytes. */
+        go_to_pool(c, write_whole, on_written, false); /* These can run to many megabytes. */
     } else {
         write_whole(c);
         respond(c);
@@ -261,6 +261,6 @@ void http_call_start(http_backend *backend, struct evhttp_request *request, http
     evbuffer_add_buffer(c->body, body);
 
     c->exchange = (http_exchange){request, on_left, feed_stream, c};
-    go_to_pool(c, prepare, on_prepared);
+    go_to_pool(c, prepare, on_prepared, evbuffer_get_length(c->body) > LARGE_BODY_BYTES);
     http_exchange_hold(&c->exchange);
 }

@@ -9,33 +9,40 @@
 
 #include "base/mem.h"
 
-/* Enough that a few huge prompts do not hold up small ones, and few enough to bound the memory
- * of the bodies being parsed. */
-enum { THREAD_COUNT = 4 };
-
 TAILQ_HEAD(job_queue, http_job);
 
 struct http_pool {
-    pthread_mutex_t lock; /* Guards the two queues and `stopping`. */
+    pthread_mutex_t lock; /* Guards the two queues, the count and `stopping`. */
     pthread_cond_t wake;
     struct job_queue waiting, finished;
+    size_t large_count; /* Large jobs that are running. */
     bool stopping;
     int bell; /* Tells the loop that jobs have finished. */
     struct event *bell_event;
-    pthread_t threads[THREAD_COUNT];
+    pthread_t threads[HTTP_POOL_THREADS];
     size_t thread_count;
 };
+
+static http_job *first_runnable(const http_pool *pool)
+{
+    http_job *job;
+    TAILQ_FOREACH (job, &pool->waiting, link)
+        if (!job->large || pool->large_count < HTTP_POOL_LARGE_THREADS)
+            break;
+    return job;
+}
 
 /* Returns NULL when it is time to stop. */
 static http_job *await_job(http_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    while (TAILQ_EMPTY(&pool->waiting) && !pool->stopping)
+    http_job *job;
+    while (!(job = first_runnable(pool)) && !pool->stopping)
         pthread_cond_wait(&pool->wake, &pool->lock);
-    http_job *job = TAILQ_FIRST(&pool->waiting);
     if (job) {
         TAILQ_REMOVE(&pool->waiting, job, link);
         job->waiting = false;
+        pool->large_count += job->large;
     }
     pthread_mutex_unlock(&pool->lock);
     return job;
@@ -47,6 +54,7 @@ static void *work(void *user)
     for (http_job *job; (job = await_job(pool));) {
         job->run(job->user);
         pthread_mutex_lock(&pool->lock);
+        pool->large_count -= job->large;
         TAILQ_INSERT_TAIL(&pool->finished, job, link);
         pthread_mutex_unlock(&pool->lock);
         eventfd_write(pool->bell, 1);
@@ -88,7 +96,7 @@ status http_pool_create(struct event_base *loop, http_pool **out)
     pool->bell_event = event_new(loop, bell, EV_READ | EV_PERSIST, on_bell, pool);
     event_add(pool->bell_event, NULL);
 
-    for (; pool->thread_count < THREAD_COUNT; pool->thread_count++) {
+    for (; pool->thread_count < HTTP_POOL_THREADS; pool->thread_count++) {
         int error = pthread_create(&pool->threads[pool->thread_count], NULL, work, pool);
         if (error) {
             http_pool_destroy(pool);

@@ -9,6 +9,9 @@
 
 #include "base/status.h"
 
+/* Large jobs can take seconds and hundreds of megabytes each, so only some threads may run them. */
+enum { HTTP_POOL_THREADS = 4, HTTP_POOL_LARGE_THREADS = 2 };
+
 typedef struct http_pool http_pool;
 
 /* Its owner keeps it alive, and leaves what `run` uses alone, until `done` is called. */
@@ -16,6 +19,7 @@ typedef struct http_job {
     void (*run)(void *user);  /* On one of the pool's threads. */
     void (*done)(void *user); /* Then on the loop's. */
     void *user;
+    bool large;
     bool waiting; /* This and the link are the pool's. */
     TAILQ_ENTRY(http_job) link;
 } http_job;
