@@ -9,17 +9,24 @@ typedef struct {
     uint8_t bytes[crypto_generichash_BYTES];
 } digest;
 
+static const char BLANKS[] = " \t\r\n";
+
+/* A key that came from a file may have blanks round it, which no header could carry. */
 static digest digest_of(const char *text)
 {
+    text += strspn(text, BLANKS);
+    size_t size = strlen(text);
+    while (size > 0 && strchr(BLANKS, text[size - 1]))
+        size--;
     digest d;
-    crypto_generichash(d.bytes, sizeof d.bytes, (const uint8_t *)text, strlen(text), NULL, 0);
+    crypto_generichash(d.bytes, sizeof d.bytes, (const uint8_t *)text, size, NULL, 0);
     return d;
 }
 
 /* Digests all have one length, so comparing them hides the length of a key too. */
 static bool is_key(const option_list *keys, const char *offer)
 {
-    if (!offer || !*offer)
+    if (!offer || !offer[strspn(offer, BLANKS)])
         return false;
     digest offered = digest_of(offer);
     bool found = false;
@@ -35,8 +42,7 @@ static const char *bearer_token(const char *authorization)
     static const char scheme[] = "Bearer ";
     if (!authorization || strncasecmp(authorization, scheme, strlen(scheme)) != 0)
         return NULL;
-    const char *token = authorization + strlen(scheme);
-    return token + strspn(token, " ");
+    return authorization + strlen(scheme);
 }
 
 bool http_is_authorized(const option_list *keys, struct evhttp_request *request)

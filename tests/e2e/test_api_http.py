@@ -81,6 +81,15 @@ def test_a_key_guards_all_but_the_probes(tiny_model):
         assert probes == [200, 200, 503, 503]
 
 
+def test_a_key_from_a_file_may_keep_its_line_ending(tiny_model):
+    with router(tiny_model, env={"VLLM_API_KEY": " one\r\n"}) as server:
+        assert server.get("/version", {"Authorization": "Bearer one"}).status == 200
+        refusal(server.get("/version", {"Authorization": "Bearer on"}), 401)
+    with router(tiny_model, env={"VLLM_API_KEY": "\n"}) as server:
+        for headers in ({}, {"x-api-key": " "}, {"Authorization": "Bearer \t"}):
+            refusal(server.get("/version", headers), 401)
+
+
 def test_a_connection_outlives_streams_and_errors(server):
     with connect(server) as link:
         for fields, status, ending in (
