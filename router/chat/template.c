@@ -101,9 +101,9 @@ static status find_programs(chat_template *t, const char *folder, const char *pa
 
 static status find_tokens(chat_template *t, const char *folder)
 {
-    TRY(optional(json_load(folder, CONFIG_FILE, &t->config)));
+    TRY(json_load_optional(folder, CONFIG_FILE, &t->config));
     if (!json_get(t->config, "added_tokens_decoder")) /* The older layout, where this file wins. */
-        TRY(optional(json_load(folder, "special_tokens_map.json", &t->token_map)));
+        TRY(json_load_optional(folder, "special_tokens_map.json", &t->token_map));
     for (size_t i = 0; i < COUNT_OF(special_tokens); i++) {
         const cJSON *token = json_get(t->token_map, special_tokens[i]);
         if (!token)
