@@ -130,7 +130,7 @@ static void test_each_sample_gets_its_own_row(void **state)
     compute *c = rig_open(&cpu_kernels_scalar, 3, NULL, 0, &small);
     const token_sampling greedy = {.top_p = 1, .repetition_penalty = 1};
     const compute_sequence sequence = {.row_count = COUNT};
-    compute_sample samples[COUNT];
+    compute_sample *samples = mem_alloc(COUNT, sizeof *samples);
     float *logits = rig_allocate(c, (size_t)COUNT * small.vocab_size);
     for (uint32_t i = 0; i < COUNT; i++) {
         samples[i] = (compute_sample){.row = i, .sampling = &greedy, .top_count = (int32_t)i};
@@ -143,6 +143,7 @@ static void test_each_sample_gets_its_own_row(void **state)
         assert_int_equal(results[i].token, 3 * i);
         assert_int_equal(results[i].top_count, FIRST + i);
     }
+    free(samples);
     c->ops->destroy(c);
 }
 
