@@ -65,11 +65,14 @@ static void linear_multiply(const cpu_packed *packed, const cpu_band *band)
         .sums_stride = CPU_STRIP,
         .pace = howmany(bytes * 2 * CPU_PANEL, howmany(band->row_count, VEC_TILE_ROWS)),
     };
+    /* A single pass over the strip does best with a short lead: on Zen 3, 1 kB beat 16 kB by 8%. */
+    const bool single_pass = band->row_count * CPU_STRIP <= VEC_TILE_SUMS * VEC_LANES;
+    const size_t lead = single_pass ? 1024 : CPU_CHUNK / 2 * p.pair_stride;
     for (size_t input = 0; input < weight->padded_inputs; input += CPU_CHUNK) {
         p.panels = strip + input / 2 * p.pair_stride;
         p.pair_count = MIN(CPU_CHUNK, weight->padded_inputs - input) / 2;
         p.resume = input > 0;
-        p.ahead = (uintptr_t)p.panels + CPU_CHUNK / 2 * p.pair_stride;
+        p.ahead = (uintptr_t)p.panels + lead;
         for (uint32_t row = 0; row < band->row_count; row += p.row_count) {
             p.rows =
                 packed->data + packed_offset(type, packed->row_count, band->first_row + row, input);

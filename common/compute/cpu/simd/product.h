@@ -125,7 +125,7 @@ SPECIALISED void product_tile(product *p, compute_type type, size_t height, size
     do {
         UNROLLED
         for (size_t i = 0; i < panels; i++, ahead += p->pace)
-            __builtin_prefetch((const void *)ahead, 0, 2); // NOLINT(performance-no-int-to-ptr)
+            __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
         product_pair(type, height, width, rows, pair, p->panel_stride, sums);
         rows += packed_offset(type, 0, 0, 2);
         pair += p->pair_stride;

@@ -38,19 +38,18 @@
 
 enum { PANEL_VECS = CPU_PANEL / VEC_LANES };
 
+typedef float vec_anywhere __attribute__((vector_size(sizeof(vec)), aligned(1), may_alias));
 typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
 typedef uint16_t vec_halves __attribute__((vector_size(sizeof(vec) / 2)));
 
 SPECIALISED vec vec_load(const void *from)
 {
-    vec v;
-    memcpy(&v, from, sizeof v);
-    return v;
+    return *(const vec_anywhere *)from;
 }
 
 SPECIALISED void vec_store(void *to, vec v)
 {
-    memcpy(to, &v, sizeof v);
+    *(vec_anywhere *)to = v;
 }
 
 /* The lanes from row[at] on, with `filler` for those that lie at or past row[count]. */
