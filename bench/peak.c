@@ -46,7 +46,7 @@ static void read_item(void *user, uint32_t item, uint32_t thread)
 {
     (void)thread;
     const trial *t = user;
-    t->probe->read((const uint8_t *)t->memory.data + (size_t)item * CPU_HUGE_PAGE, CPU_HUGE_PAGE);
+    t->probe->read((const uint8_t *)t->memory.data + (size_t)item * PROBE_READ_BYTES);
 }
 
 static void run_trial(void *user)
@@ -79,8 +79,9 @@ static void measure(trial *t, uint32_t thread_count, uint64_t duration_ns, bench
 
     memset(t->memory.data, 1, t->memory.size); /* Untouched pages would all be one page. */
     t->job = read_item;
-    t->item_count = t->memory.size / CPU_HUGE_PAGE;
-    out->bytes_per_s = (double)t->memory.size / bench_best_seconds(run_trial, t, duration_ns);
+    t->item_count = t->memory.size / PROBE_READ_BYTES;
+    seconds = bench_best_seconds(run_trial, t, duration_ns);
+    out->bytes_per_s = (double)t->item_count * PROBE_READ_BYTES / seconds;
 }
 
 status bench_peak_measure(const compute_options *options, size_t size, uint64_t duration_ns,
@@ -90,7 +91,7 @@ status bench_peak_measure(const compute_options *options, size_t size, uint64_t 
     cpu_placement placement;
     TRY(choose_probe(&t.probe));
     TRY(cpu_thread_place(options, &placement));
-    status result = cpu_mapping_open(roundup(size, CPU_HUGE_PAGE), "the probe", &t.memory);
+    status result = cpu_mapping_open(size, "the probe", &t.memory);
     if (result == STATUS_OK)
         result = cpu_pool_create(&placement, &t.pool);
     if (result == STATUS_OK) {

@@ -26,16 +26,13 @@ static double probe_multiply(uint32_t rounds)
     return 2.0 * (1 + VEC_HAS_DOT) * VEC_LANES * VEC_TILE_SUMS * rounds;
 }
 
-/* Four streams keep more reads in flight than one does. */
-static void probe_read(const void *memory, size_t size)
+static void probe_read(const void *memory)
 {
-    enum { STREAMS = 4 };
-    const size_t length = size / STREAMS;
     vec_bits seen = {0};
-    for (size_t at = 0; at < length; at += CPU_CACHE_LINE) {
+    for (size_t at = 0; at < PROBE_STREAM_BYTES; at += sizeof(vec)) {
         UNROLLED
-        for (size_t stream = 0; stream < STREAMS; stream++)
-            seen |= (vec_bits)vec_load((const uint8_t *)memory + stream * length + at);
+        for (size_t stream = 0; stream < PROBE_STREAMS; stream++)
+            seen |= (vec_bits)vec_load((const uint8_t *)memory + stream * PROBE_STREAM_BYTES + at);
     }
     probe_opaque = vec_max_lane((vec)(seen & 0x3f800000));
 }

@@ -8,9 +8,10 @@
 #include "compute/compute.h"
 
 enum {
-    CPU_LAYOUT_VERSION = 2, /* Raise it with any change here: processes share packed weights. */
+    CPU_LAYOUT_VERSION = 3, /* Raise it with any change here: processes share packed weights. */
     CPU_PANEL = 16,
-    CPU_STRIP = 4 * CPU_PANEL,
+    CPU_STRIP_PANELS = 4,
+    CPU_STRIP = CPU_STRIP_PANELS * CPU_PANEL,
     CPU_CACHE_LINE = 64,
 };
 
@@ -22,9 +23,9 @@ static inline size_t cpu_matrix_index(compute_type type, size_t width, size_t in
                                 : input * width + output;
 }
 
-/* A vector is plain f32. Any other weight is a run of strips, each a matrix of CPU_STRIP outputs
- * padded with zeros, so a product reads it front to back. The first half of a gated strip is gate,
- * and the second half is up. */
+/* A vector is plain f32. Any other weight is a run of panels, each a matrix of its own, padded with
+ * zeros. Four panels are a strip, which a product reads as four streams: on Zen 3 that brings a
+ * third more bandwidth than one. The first half of a gated strip is gate, and the rest is up. */
 struct compute_weight {
     compute_weight_kind kind;
     compute_type type;
@@ -38,9 +39,14 @@ static inline uint32_t cpu_strip_outputs(compute_weight_kind kind)
     return kind == COMPUTE_GATED ? CPU_STRIP / 2 : CPU_STRIP;
 }
 
+static inline size_t cpu_panel_bytes(const compute_weight *weight)
+{
+    return compute_type_bytes(weight->type) * weight->padded_inputs * CPU_PANEL;
+}
+
 static inline size_t cpu_strip_bytes(const compute_weight *weight)
 {
-    return compute_type_bytes(weight->type) * weight->padded_inputs * CPU_STRIP;
+    return CPU_STRIP_PANELS * cpu_panel_bytes(weight);
 }
 
 /* The KV pool is [page][layer][head][keys, values], in bf16. Keys are one matrix for every 16

@@ -117,14 +117,14 @@ static const compute_tensor *find_row(const compute_weight_source *source, uint3
     return NULL;
 }
 
-/* Turns 16 staged rows over into a panel of a strip, moving `unit` bytes at a time. */
+/* Turns 16 staged rows over into a panel, moving `unit` bytes at a time. */
 static inline void turn_over(const uint8_t *stage, size_t stage_stride, size_t size, size_t unit,
                              uint8_t *panel)
 {
     for (size_t at = 0; at < size; at += unit) {
 #pragma GCC unroll 16
         for (size_t lane = 0; lane < CPU_PANEL; lane++)
-            memcpy(panel + at * CPU_STRIP + lane * unit, stage + lane * stage_stride + at, unit);
+            memcpy(panel + at * CPU_PANEL + lane * unit, stage + lane * stage_stride + at, unit);
     }
 }
 
@@ -146,7 +146,7 @@ static void pack_panel(const packing *p, size_t index, uint32_t strip, uint32_t 
                 fetch(part, seed_of(index, source, part), row, first, count, w->type, stage[lane]);
             memset(stage[lane] + filled * bytes, 0, size - filled * bytes);
         }
-        uint8_t *to = out + cpu_matrix_index(w->type, CPU_STRIP, first, first_lane) * bytes;
+        uint8_t *to = out + bytes * first * CPU_PANEL;
         if (w->type == COMPUTE_F16)
             turn_over((const uint8_t *)stage, sizeof stage[0], size, sizeof(uint16_t), to);
         else
@@ -167,8 +167,10 @@ static void pack_item(void *user, uint32_t item, uint32_t thread)
         return;
     }
     uint32_t strip = item - p->placings[index].first_item;
+    out += strip * cpu_strip_bytes(&p->weights[index]);
     for (uint32_t lane = 0; lane < CPU_STRIP; lane += CPU_PANEL)
-        pack_panel(p, index, strip, lane, out + strip * cpu_strip_bytes(&p->weights[index]));
+        pack_panel(p, index, strip, lane,
+                   out + lane / CPU_PANEL * cpu_panel_bytes(&p->weights[index]));
 }
 
 static void populate_item(void *user, uint32_t item, uint32_t thread)
@@ -240,9 +242,9 @@ void cpu_weights_free(cpu_weights *weights)
 void cpu_weights_read_row(const compute_weight *matrix, uint32_t row, float *out)
 {
     assert(matrix->kind == COMPUTE_MATRIX && row < matrix->outputs);
-    const uint8_t *strip =
-        (const uint8_t *)matrix->data + row / CPU_STRIP * cpu_strip_bytes(matrix);
+    const uint8_t *panel =
+        (const uint8_t *)matrix->data + row / CPU_PANEL * cpu_panel_bytes(matrix);
     for (size_t i = 0; i < matrix->inputs; i++)
-        out[i] = half_read(strip, matrix->type,
-                           cpu_matrix_index(matrix->type, CPU_STRIP, i, row % CPU_STRIP));
+        out[i] = half_read(panel, matrix->type,
+                           cpu_matrix_index(matrix->type, CPU_PANEL, i, row % CPU_PANEL));
 }

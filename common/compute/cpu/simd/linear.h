@@ -6,6 +6,8 @@
 #include "compute/cpu/simd/product.h"
 #include "compute/cpu/simd/rows.h"
 
+enum { LINEAR_LEAD_BYTES = 512 };
+
 static void linear_pack(const cpu_packed *packed, uint32_t index, const float *row)
 {
     const compute_linear *op = packed->op;
@@ -48,31 +50,41 @@ static void linear_finish(const compute_linear *op, uint32_t strip, const float 
     }
 }
 
+/* Has a band's tiles fetch the next chunk between them, so that memory is never idle. A single
+ * pass over the strip does better with a short lead. */
+static void linear_aim(product *p, const compute_weight *weight, uint32_t row_count, size_t input)
+{
+    const size_t pace = p->pair_stride / CPU_STRIP_PANELS;
+    if (row_count * CPU_STRIP <= VEC_TILE_SUMS * VEC_LANES) {
+        p->ahead = (uintptr_t)p->panels + LINEAR_LEAD_BYTES;
+        p->pace = pace;
+        return;
+    }
+    const size_t next = input + CPU_CHUNK < weight->padded_inputs ? input + CPU_CHUNK : 0;
+    const size_t next_pairs = MIN(CPU_CHUNK, weight->padded_inputs - next) / 2;
+    p->ahead = (uintptr_t)p->panels + p->pair_count * p->pair_stride +
+               (next ? 0 : cpu_strip_bytes(weight) - p->panel_stride);
+    p->pace = howmany(pace * next_pairs, p->pair_count * howmany(row_count, VEC_TILE_ROWS));
+}
+
 static void linear_multiply(const cpu_packed *packed, const cpu_band *band)
 {
     const compute_weight *weight = packed->op->weight;
     const compute_type type = weight->type;
     const uint8_t *strip = (const uint8_t *)weight->data + band->strip * cpu_strip_bytes(weight);
-    const size_t bytes = compute_type_bytes(type);
     _Alignas(CPU_CACHE_LINE) float sums[CPU_BAND_ROWS][CPU_STRIP];
-
-    /* All the tiles take one chunk before any goes on. Between them they fetch the next chunk, so
-     * that memory is never idle. */
     product p = {
-        .panel_stride = cpu_matrix_index(type, CPU_STRIP, 0, CPU_PANEL) * bytes,
-        .pair_stride = cpu_matrix_index(type, CPU_STRIP, 2, 0) * bytes,
-        .panel_count = CPU_STRIP / CPU_PANEL,
+        .panel_stride = cpu_panel_bytes(weight),
+        .pair_stride = compute_type_bytes(type) * 2 * CPU_PANEL,
+        .panel_count = CPU_STRIP_PANELS,
         .sums_stride = CPU_STRIP,
-        .pace = howmany(bytes * 2 * CPU_PANEL, howmany(band->row_count, VEC_TILE_ROWS)),
+        .stream_stride = cpu_panel_bytes(weight),
     };
-    /* A single pass over the strip does best with a short lead: on Zen 3, 1 kB beat 16 kB by 8%. */
-    const bool single_pass = band->row_count * CPU_STRIP <= VEC_TILE_SUMS * VEC_LANES;
-    const size_t lead = single_pass ? 1024 : CPU_CHUNK / 2 * p.pair_stride;
     for (size_t input = 0; input < weight->padded_inputs; input += CPU_CHUNK) {
         p.panels = strip + input / 2 * p.pair_stride;
         p.pair_count = MIN(CPU_CHUNK, weight->padded_inputs - input) / 2;
         p.resume = input > 0;
-        p.ahead = (uintptr_t)p.panels + lead;
+        linear_aim(&p, weight, band->row_count, input);
         for (uint32_t row = 0; row < band->row_count; row += p.row_count) {
             p.rows =
                 packed->data + packed_offset(type, packed->row_count, band->first_row + row, input);

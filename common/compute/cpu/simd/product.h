@@ -22,10 +22,11 @@ typedef struct {
     size_t sums_stride; /* In floats, between rows. */
     bool resume;        /* Carries on from `sums`, rather than from zero. */
 
-    /* Memory to fetch meanwhile. The address moves on by `pace` bytes for every pair of inputs of
-     * every panel, from call to call. It is only a hint, and may run past any object. */
+    /* Memory to fetch meanwhile: once for every pair of inputs of every panel, from each of four
+     * streams in turn. Each fetch moves `ahead` on by `pace` bytes, also from call to call. It is
+     * only a hint, and may run past any object. */
     uintptr_t ahead;
-    size_t pace;
+    size_t stream_stride, pace;
 } product;
 
 SPECIALISED bool product_uses_dot(compute_type type)
@@ -67,13 +68,14 @@ SPECIALISED vec product_input(compute_type type, const uint8_t *rows, size_t row
 SPECIALISED vec product_weights(compute_type type, const uint8_t *pair, size_t panel_stride,
                                 size_t v, size_t odd)
 {
-    /* Only a strip has a type other than bf16. */
+    const size_t output = v % PANEL_VECS * VEC_LANES;
+    pair += v / PANEL_VECS * panel_stride;
+    /* Only weights have a type other than bf16, and their matrices are one panel wide. */
     if (type == COMPUTE_F32)
-        return vec_load((const float *)pair + odd * CPU_STRIP + v * VEC_LANES);
+        return vec_load((const float *)pair + odd * CPU_PANEL + output);
     if (type == COMPUTE_F16)
-        return vec_load_f16((const uint16_t *)pair + odd * CPU_STRIP + v * VEC_LANES);
-    vec_bits both =
-        (vec_bits)vec_load(pair + v / PANEL_VECS * panel_stride + v % PANEL_VECS * sizeof(vec));
+        return vec_load_f16((const uint16_t *)pair + odd * CPU_PANEL + output);
+    vec_bits both = (vec_bits)vec_load((const uint32_t *)pair + output);
     if (VEC_HAS_DOT)
         return (vec)both;
     return (vec)(odd ? both & 0xffff0000 : both << 16);
@@ -121,11 +123,14 @@ SPECIALISED void product_tile(product *p, compute_type type, size_t height, size
 
     const uint8_t *rows = p->rows, *pair = p->panels + first_panel * p->panel_stride;
     uintptr_t ahead = p->ahead;
-    uint32_t left = p->pair_count;
+    size_t left = p->pair_count;
     do {
         UNROLLED
-        for (size_t i = 0; i < panels; i++, ahead += p->pace)
-            __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
+        for (size_t i = 0; i < panels; i++, ahead += p->pace) {
+            size_t stream = (left * panels + i) % CPU_STRIP_PANELS;
+            // NOLINTNEXTLINE(performance-no-int-to-ptr)
+            __builtin_prefetch((const void *)(ahead + stream * p->stream_stride));
+        }
         product_pair(type, height, width, rows, pair, p->panel_stride, sums);
         rows += packed_offset(type, 0, 0, 2);
         pair += p->pair_stride;
