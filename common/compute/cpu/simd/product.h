@@ -142,11 +142,17 @@ SPECIALISED void product_tile(product *p, compute_type type, size_t height, size
         vec_store(out + i / width * out_stride + i % width * VEC_LANES, sums[i]);
 }
 
-/* A low tile takes several panels at once, to have enough chains to hide an FMA's latency. */
+/* A low tile takes several panels at once, to have enough chains to hide an FMA's latency. One that
+ * is over two vectors wide needs some registers to spare. */
+SPECIALISED size_t product_tile_panels(size_t height)
+{
+    const size_t room = (VEC_TILE_SUMS - 1) / (height * PANEL_VECS);
+    return room >= 4 ? 4 : room >= 2 || PANEL_VECS == 1 ? 2 : 1;
+}
+
 SPECIALISED void product_panels(product *p, compute_type type, size_t height)
 {
-    const size_t room = VEC_TILE_SUMS / (height * PANEL_VECS);
-    const size_t panels = room >= 4 ? 4 : room >= 2 ? 2 : 1;
+    const size_t panels = product_tile_panels(height);
     size_t at = 0;
     for (; panels > 1 && at + panels <= p->panel_count; at += panels)
         product_tile(p, type, height, panels, at);

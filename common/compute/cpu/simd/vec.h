@@ -31,7 +31,7 @@
 #define UNROLLED
 #elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed" /* It is a request, at any level of -O. */
-#define UNROLLED _Pragma("unroll")
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 24")
 #endif
