@@ -81,27 +81,31 @@ SPECIALISED vec product_weights(compute_type type, const uint8_t *pair, size_t p
     return (vec)(odd ? both & 0xffff0000 : both << 16);
 }
 
+SPECIALISED vec product_add(compute_type type, vec weights, vec input, vec sum)
+{
+    return type == COMPUTE_BF16 ? vec_fma_bf16(weights, input, sum) : vec_fma(weights, input, sum);
+}
+
 /* Adds a pair of inputs to a whole tile, two vectors of outputs at a time. */
 SPECIALISED void product_pair(compute_type type, size_t height, size_t width, const uint8_t *rows,
                               const uint8_t *pair, size_t panel_stride, vec *sums)
 {
-    const size_t across = MIN(width, 2);
     UNROLLED
-    for (size_t first = 0; first < width; first += across) {
+    for (size_t v = 0; v < width; v += 2) {
         UNROLLED
         for (int odd = !product_uses_dot(type); odd >= 0; odd--) {
+            vec left = product_weights(type, pair, panel_stride, v, odd);
+            vec right = width > 1 ? product_weights(type, pair, panel_stride, v + 1, odd) : left;
             UNROLLED
-            for (size_t i = 0; i < height * across; i++) {
-                size_t row = i / across, v = first + i % across;
-                vec input = product_input(type, rows, row, odd);
-                vec weights = product_weights(type, pair, panel_stride, v, odd);
-                vec *sum = &sums[row * width + v];
-                *sum = type == COMPUTE_BF16 ? vec_fma_bf16(weights, input, *sum)
-                                            : vec_fma(weights, input, *sum);
+            for (size_t row = 0; row < height; row++) {
+                vec input = product_input(type, rows, row, odd), *sum = &sums[row * width + v];
+                sum[0] = product_add(type, left, input, sum[0]);
+                if (width > 1)
+                    sum[1] = product_add(type, right, input, sum[1]);
             }
             /* Where the sums leave few registers, hiding the addresses from the compiler makes it
              * load operands again. It would keep them, and spill sums. */
-            if (height * width > VEC_TILE_SUMS * 2 / 3)
+            if (height > 1 && height * width >= VEC_TILE_SUMS * 2 / 3)
                 __asm__ volatile("" : "+r"(rows), "+r"(pair));
         }
     }
