@@ -30,6 +30,7 @@ LDLIBS   := -pthread -Wl,--as-needed -lcjson -lcrypto -lcurl -levent_core -leven
 # A file named after an instruction set is compiled for it, and called only on a CPU that has it.
 ISA_avx2   := -mavx2 -mfma -mf16c
 ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16
+ISA_avx512_emulated := -Wno-psabi # Its wide vectors pass only between static functions.
 isa         = $(ISA_$(basename $(notdir $1)))
 
 FOLDERS  := bench common decode kvtransfer prefill router

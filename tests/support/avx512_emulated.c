@@ -7,8 +7,6 @@
 #include "compute/cpu/half.h"
 #include "tests/support/cpu_rig.h"
 
-#pragma GCC diagnostic ignored "-Wpsabi" /* Wide vectors pass only between static functions. */
-
 /* SIMDe rounds this one twice. */
 static __m512 emulate_fmadd(__m512 a, __m512 b, __m512 c)
 {
