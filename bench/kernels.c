@@ -266,10 +266,9 @@ int bench_kernels(int argc, char **argv)
     const option_group group = {.title = "Flags", .options = options, .target = &b.settings};
     const option_command command = {
         .usage = "baton-bench kernels [FLAG...]",
-        .about =
-            "Times the CPU kernels on the shapes of SmolLM2-360M, and prints each as a share of\n"
-            "the peak flops or memory bandwidth measured in the same run, whichever is nearer.\n"
-            "BATON_CPU=scalar|avx2|avx512 forces a kernel set.",
+        .about = "Times the CPU kernels on the shapes of SmolLM2-360M, and prints each as a share "
+                 "of the peak flops or memory bandwidth measured in the same run, whichever is "
+                 "nearer. BATON_CPU=scalar|avx2|avx512 forces a kernel set.",
         .groups = &group,
         .group_count = 1,
     };
