@@ -9,7 +9,10 @@ PREFIX ?= /usr/local
 VENV   ?= build/venv
 CFLAGS ?= -O2 -g
 
-MAKEFLAGS += -j$(shell nproc) --no-print-directory --no-builtin-rules
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
 .SECONDARY:
 
