@@ -15,6 +15,7 @@
 #include "base/mem.h"
 #include "compute/cpu/pool.h"
 #include "tests/support/cpu_rig.h"
+#include "tests/support/says.h"
 
 enum { PATIENCE_MS = 20000 };
 
@@ -23,8 +24,7 @@ static const compute_limits small = {{1, 2, 16, 16, COMPUTE_BF16}, 16, 1, 8, 8, 
 static void assert_refused(status result, const char *words)
 {
     assert_int_not_equal(result, STATUS_OK);
-    if (!strstr(status_message(), words))
-        fail_msg("'%s' does not say '%s'", status_message(), words);
+    assert_says(words);
 }
 
 static void test_baton_cpu_chooses_the_set(void **state)

@@ -9,6 +9,7 @@
 
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "tests/support/says.h"
 
 enum { PAGE = 4, CONTEXT = 200, VOCAB = 1000, DRAWN = 999 };
 
@@ -109,8 +110,7 @@ static void serve(token_request r)
 static void assert_invalid(token_request r, const char *words)
 {
     assert_int_equal(refusal(r), STATUS_INVALID);
-    if (!strstr(status_message(), words))
-        fail_msg("\"%s\" lacks \"%s\"", status_message(), words);
+    assert_says(words);
 }
 
 static void refuses_what_makes_no_sense(void **state)

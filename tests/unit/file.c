@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "tests/support/says.h"
 
 static char folder[] = "/tmp/baton-file-XXXXXX";
 
@@ -43,8 +44,7 @@ static void write_text(const char *path, const char *text)
 static void assert_failure(status got, status expected, const char *words)
 {
     assert_int_equal(got, expected);
-    if (!strstr(status_message(), words))
-        fail_msg("'%s' lacks '%s'", status_message(), words);
+    assert_says(words);
 }
 
 static void text_is_appended_without_its_byte_order_mark(void **state)

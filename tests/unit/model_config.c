@@ -8,6 +8,7 @@
 
 #include "base/mem.h"
 #include "model/architecture.h"
+#include "tests/support/says.h"
 
 #define SIZES                                                                                      \
     "'vocab_size':320,'hidden_size':128,'intermediate_size':256,'num_hidden_layers':2,"            \
@@ -130,8 +131,7 @@ static void refusals_name_the_key(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         model_config config;
         assert_int_not_equal(read_members(cases[i][0], &config), STATUS_OK);
-        if (!strstr(status_message(), cases[i][1]))
-            fail_msg("\"%s\" lacks \"%s\"", status_message(), cases[i][1]);
+        assert_says(cases[i][1]);
     }
 }
 

@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/mem.h"
 #include "model/safetensors.h"
+#include "tests/support/says.h"
 
 #define TENSOR(name, dtype, shape, offsets)                                                        \
     "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
@@ -34,8 +35,7 @@ static void assert_refused(const void *bytes, size_t size, const char *words)
     safetensors_tensor *tensors;
     size_t count;
     assert_int_not_equal(safetensors_parse(copy, size, &memory, &tensors, &count), STATUS_OK);
-    if (!strstr(status_message(), words))
-        fail_msg("\"%s\" lacks \"%s\"", status_message(), words);
+    assert_says(words);
     arena_free(&memory);
     free(copy);
 }

@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/utf8.h"
 #include "tests/support/dice.h"
+#include "tests/support/says.h"
 #include "tests/support/scratch.h"
 #include "tokenizer/nfc.h"
 #include "tokenizer/tokenizer.h"
@@ -258,8 +259,7 @@ static void refuses_by_name(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_not_equal(try_load(cases[i].files), STATUS_OK);
-        if (!strstr(status_message(), cases[i].words))
-            fail_msg("no %s in: %s", cases[i].words, status_message());
+        assert_says(cases[i].words);
     }
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "tests/support/says.h"
 #include "wire/identity.h"
 #include "wire/message.h"
 
@@ -213,8 +214,7 @@ static void assert_bytes_refused(const char *bytes, size_t size, const char *pro
     size_t offset;
     assert_int_equal(decode(bytes, size, &offset), STATUS_INVALID);
     assert_int_equal(offset, 0);
-    if (!strstr(status_message(), problem))
-        fail_msg("'%s' lacks '%s'", status_message(), problem);
+    assert_says(problem);
 }
 
 static void assert_refused(wire_message message, const char *problem)
