@@ -69,6 +69,13 @@ typedef enum {
     TOKEN_FINISH_COUNT,
 } token_finish;
 
+/* The work of computing `count` tokens that follow `first` others, in units of one token with no
+ * context. A model's parity is the context at which attention doubles a token's cost; not 0. */
+static inline uint64_t token_work(uint32_t first, uint32_t count, uint32_t parity_tokens)
+{
+    return count + count * ((uint64_t)first + count / 2) / parity_tokens;
+}
+
 /* A deep copy in one block, released with free(), whose `tokens` has room for all the output. */
 token_request *token_request_copy(const token_request *request);
 

@@ -78,6 +78,13 @@ pool_name pool_name_next(const pool_name *previous, const uint32_t *tokens, uint
     return name;
 }
 
+uint64_t pool_key(const pool_name *name)
+{
+    uint64_t key;
+    memcpy(&key, name->bytes, sizeof key);
+    return key << 2 | 2;
+}
+
 static bucket *bucket_of(const pool *p, const pool_name *name)
 {
     uint32_t hash;

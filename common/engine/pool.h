@@ -26,6 +26,9 @@ uint32_t pool_cached_count(const pool *p);
 pool_name pool_name_root(const uint8_t salt[TOKEN_SALT_BYTES]);
 pool_name pool_name_next(const pool_name *previous, const uint32_t *tokens, uint32_t count);
 
+/* Stands for a name outside the worker, where a collision costs only time. Even, and never 0. */
+uint64_t pool_key(const pool_name *name);
+
 /* The page of that name, or POOL_NO_PAGE. Changes nothing. */
 uint32_t pool_find(const pool *p, const pool_name *name);
 bool pool_is_held(const pool *p, uint32_t page);

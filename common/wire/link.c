@@ -117,6 +117,12 @@ void wire_send(wire_link *link, const wire_message *message)
 
 /* The life of a link. */
 
+void wire_drop(wire_link *link)
+{
+    link->broken = true;
+    start_batch(link);
+}
+
 static void open_link(wire_endpoint *e, const wire_route *route, uint32_t epoch)
 {
     wire_link *link = mem_alloc(1, sizeof *link);

@@ -38,6 +38,9 @@ status wire_dial(struct event_base *loop, const address *router, const wire_key 
  * Not for use inside a handler. */
 void wire_close(wire_endpoint *endpoint);
 
+/* Gives a link up. It is reported as lost later, and what it has received may still come first. */
+void wire_drop(wire_link *link);
+
 /* Never blocks or fails; traffic is bounded by the requests that are admitted. */
 void wire_send(wire_link *link, const wire_message *message);
 

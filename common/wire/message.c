@@ -109,17 +109,30 @@ static void code_body(wire_codec *c, wire_message *m)
         m->hello.role = wire_codec_number(c, m->hello.role, WIRE_ROLE_COUNT - 1);
         wire_codec_u32(c, &m->hello.pid);
         break;
+    case WIRE_LOADING:
+        m->loading.percent = wire_codec_number(c, m->loading.percent, 100);
+        break;
     case WIRE_READY:
         wire_codec_text(c, &m->ready.identity, WIRE_IDENTITY_MAX_BYTES);
         code_limits(c, &m->ready.limits);
         code_text(c, &m->ready.kv_address);
         wire_codec_u32(c, &m->ready.credit_tokens);
+        wire_codec_u32(c, &m->ready.costs.token_bytes);
+        wire_codec_u32(c, &m->ready.costs.parity_tokens);
+        wire_codec_u32(c, &m->ready.costs.stall_rows);
         break;
     case WIRE_LOAD:
         wire_codec_u32(c, &m->load.running);
         wire_codec_u32(c, &m->load.free_pages);
         wire_codec_u32(c, &m->load.cached_pages);
         wire_codec_u32(c, &m->load.held_pages);
+        wire_codec_u64(c, &m->load.backlog);
+        wire_codec_u64(c, &m->load.step_ns);
+        wire_codec_u64(c, &m->load.work_ns);
+        break;
+    case WIRE_CACHE:
+        m->cache.changes =
+            wire_codec_list(c, m->cache.changes, &m->cache.change_count, sizeof *m->cache.changes);
         break;
     case WIRE_ADMITTED:
         wire_codec_u32(c, &m->admitted.cached_count);
@@ -140,6 +153,10 @@ static void code_body(wire_codec *c, wire_message *m)
     case WIRE_ENDED:
         code_finish(c, &m->ended.finish);
         code_text(c, &m->ended.reason);
+        break;
+    case WIRE_COMPUTED:
+        wire_codec_u64(c, &m->computed.wait_ns);
+        wire_codec_u32(c, &m->computed.cached_count);
         break;
     case WIRE_SENT:
         code_fault(c, &m->sent.fault);
@@ -177,6 +194,8 @@ static void code_body(wire_codec *c, wire_message *m)
         wire_codec_u64(c, &m->pair.decode);
         code_text(c, &m->pair.kv_address);
         break;
+    case WIRE_DRAINING:
+    case WIRE_RELEASE:
     case WIRE_REFUSED:
     case WIRE_PREEMPTED:
     case WIRE_CANCEL:

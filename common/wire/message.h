@@ -7,7 +7,11 @@
 #include "base/token.h"
 
 /* Of control links and KV links alike. */
-enum { WIRE_VERSION = 2 };
+enum { WIRE_VERSION = 3 };
+
+/* A worker that is past its hello speaks to each router at least this often, from its event loop.
+ */
+enum { WIRE_BEAT_MS = 500 };
 
 enum { WIRE_MAX_TEXT_BYTES = 16384 };
 
@@ -25,9 +29,12 @@ typedef enum {
 
 typedef enum {
     /* From any worker. */
-    WIRE_HELLO, /* First on every link. */
-    WIRE_READY, /* The model is loaded. */
-    WIRE_LOAD,  /* Whenever it changes. */
+    WIRE_HELLO,    /* First on every link. */
+    WIRE_LOADING,  /* At every beat until it is ready. */
+    WIRE_READY,    /* The model is loaded. */
+    WIRE_LOAD,     /* Whenever it changes, and at every beat. */
+    WIRE_CACHE,    /* All of its prefix cache once it is ready, and from then on the changes. */
+    WIRE_DRAINING, /* Send nothing new. What is already on its way is served as usual. */
     /* From a decode worker. */
     WIRE_ADMITTED,
     WIRE_REFUSED,   /* No room: ask again when its load has fallen. */
@@ -37,10 +44,12 @@ typedef enum {
     WIRE_ENDED,     /* An end without a token. */
     WIRE_PREEMPTED, /* The request is the router's again. */
     /* From a prefill worker. */
-    WIRE_SENT, /* Answers every WIRE_PREFILL that was not cancelled. */
+    WIRE_COMPUTED, /* All of a prompt's KV is in its pages. Comes before a WIRE_SENT of no fault. */
+    WIRE_SENT,     /* Answers every WIRE_PREFILL that was not cancelled. */
     WIRE_PAIRED,
     /* From the router. */
-    WIRE_REJECT, /* This worker does not belong in the cluster. */
+    WIRE_REJECT,  /* This worker does not belong in the cluster. */
+    WIRE_RELEASE, /* Answers WIRE_DRAINING, once this router has nothing left there. */
     WIRE_ADMIT,
     WIRE_RECALL, /* No KV is coming: compute it yourself. */
     WIRE_PREFILL,
@@ -54,9 +63,24 @@ typedef struct {
     uint32_t vocab_size, max_context, max_sequences, page_tokens, page_count;
 } wire_limits;
 
+/* What a prompt costs, as far as the model's shapes and the worker's flags decide it. */
+typedef struct {
+    uint32_t token_bytes;   /* Of KV on the wire, over all layers. */
+    uint32_t parity_tokens; /* For token_work. */
+    uint32_t stall_rows;    /* Prompt tokens in a step that also serves a stream. */
+} wire_costs;
+
 typedef struct {
     uint32_t running, free_pages, cached_pages, held_pages;
+    /* The token_work that is left of every router's prompts, but for those awaiting a hand-off. */
+    uint64_t backlog;
+    /* Its speeds, which are guesses until it has measured them. */
+    uint64_t step_ns; /* Of a step that has little or no prompt in it, at its present load. */
+    uint64_t work_ns; /* What each unit of token_work adds to a step. */
 } wire_load;
+
+/* A change to a prefix cache is a page's pool_key, with this bit set if the page has come. */
+enum { WIRE_CACHE_ADDED = 1 };
 
 /* A decode worker's leave to send it the KV of the tokens from first_token to the last but one. */
 typedef struct {
@@ -76,12 +100,20 @@ typedef struct {
             uint32_t pid;
         } hello;
         struct {
+            uint32_t percent; /* Of the weights that are in place. */
+        } loading;
+        struct {
             const char *identity; /* See identity.h. */
             wire_limits limits;
             const char *kv_address; /* Of a decode worker. */
             uint32_t credit_tokens; /* Of a prefill worker: how much this router may have there. */
+            wire_costs costs;
         } ready;
         wire_load load;
+        struct {
+            const uint64_t *changes; /* In the order in which they happened. */
+            uint32_t change_count;
+        } cache;
         struct {
             uint32_t cached_count;
             wire_grant grant; /* An id of 0: the worker computes the prompt itself. */
@@ -100,6 +132,10 @@ typedef struct {
             token_finish finish;
             const char *reason;
         } ended;
+        struct {
+            uint64_t wait_ns;      /* From its WIRE_PREFILL to the start of its first step. */
+            uint32_t cached_count; /* Tokens that the prefill worker did not have to compute. */
+        } computed;
         struct {
             wire_fault fault;
         } sent;

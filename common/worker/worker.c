@@ -67,7 +67,8 @@ static void broadcast(process *p, const wire_message *message)
 static void report_load(process *p)
 {
     engine_usage usage = engine_get_usage(p->worker.engine);
-    wire_load load = {usage.sequence_count, usage.free_pages, usage.cached_pages, usage.held_pages};
+    wire_load load = {
+        usage.sequence_count, usage.free_pages, usage.cached_pages, usage.held_pages, 0, 0, 0};
     if (memcmp(&load, &p->load, sizeof load) != 0) {
         p->load = load;
         broadcast(p, &(wire_message){.kind = WIRE_LOAD, .load = load});

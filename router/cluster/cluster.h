@@ -15,13 +15,14 @@ typedef enum { CLUSTER_SPLIT_AUTO, CLUSTER_SPLIT_ALWAYS, CLUSTER_SPLIT_NEVER } c
 typedef struct {
     const char *model_name; /* For metric labels. */
     cluster_split split;
-    uint32_t split_min_tokens; /* Under `auto`, fewer uncached tokens are computed locally. */
-    uint32_t max_queued;       /* Beyond those that the decode workers have places for. */
+    uint32_t split_min_tokens;  /* Under `auto`, fewer uncached tokens are computed locally. */
+    uint32_t max_queued;        /* Beyond those that the decode workers have places for. */
+    uint64_t resume_timeout_ns; /* How long requests wait while there is no decode worker. */
     /* The cluster is not healthy until it has once had so many workers, and all their pairs. */
     uint32_t expected[WIRE_ROLE_COUNT];
 } cluster_config;
 
-/* What every ready decode worker can take. All zero while there is none. */
+/* What every ready decode worker can take. All zero while requests are refused for want of one. */
 typedef struct {
     uint32_t vocab_size;
     uint32_t max_context; /* Prompt and output together, as is the next. */
@@ -34,7 +35,8 @@ typedef struct {
     const token_result *token; /* The next token of output; or NULL. */
     token_finish finish;       /* Unless NONE, this is the last, and the request is gone. */
     const char *error;         /* With TOKEN_FINISH_ERROR: what to tell the client. */
-    uint32_t cached_count;     /* Prompt tokens that the prefix cache held. */
+    bool is_transient;     /* With that too: the request was not at fault, and may be retried. */
+    uint32_t cached_count; /* Prompt tokens that the prefix cache held. */
 } cluster_output;
 
 /* Returns false to stop here, as on a stop string; the request is then gone. It may cancel other
@@ -47,17 +49,38 @@ void cluster_destroy(cluster *c);
 bool cluster_is_healthy(const cluster *c);
 cluster_limits cluster_get_limits(const cluster *c);
 
-/* Copies a request that is within the limits, and queues it. arrived_ns is when the client sent
- * it. STATUS_AGAIN: the queue is full. STATUS_NOT_FOUND: no decode worker is ready. */
-status cluster_submit(cluster *c, const token_request *request, uint64_t arrived_ns,
-                      cluster_listener *listener, void *user, cluster_request **out);
+/* Whether a worker with that pid is loading, ready or draining. */
+bool cluster_has_process(const cluster *c, uint32_t pid);
+
+typedef struct {
+    const token_request *request; /* Within the limits. */
+    const char *name;             /* For its line in the log. */
+    uint64_t arrived_ns;          /* When the client sent it. */
+    cluster_listener *listener;
+    void *user;
+} cluster_order;
+
+/* Copies a request, and queues it. STATUS_AGAIN: the queue is full. STATUS_NOT_FOUND: no decode
+ * worker is ready, or about to be. */
+status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
+                      cluster_request **out);
 
 /* Ends a request everywhere. Its listener is not called again. */
 void cluster_cancel(cluster *c, cluster_request *request, uint64_t now_ns);
 
+/* Ends every request with a transient error, for a router that is stopping. */
+void cluster_abandon(cluster *c, const char *error, uint64_t now_ns);
+
+/* To be called this often. It notices silent workers, and requests that have waited too long. */
+enum { CLUSTER_TICK_MS = 250 };
+void cluster_tick(cluster *c, uint64_t now_ns);
+
 /* Append the bodies of GET /cluster and GET /metrics. */
 void cluster_write_view(const cluster *c, buffer *json);
 void cluster_write_metrics(const cluster *c, buffer *text);
+
+/* Appends a sentence on what a cluster that is not healthy is waiting for. */
+void cluster_write_progress(const cluster *c, buffer *text);
 
 const char *cluster_role_name(wire_role role);
 

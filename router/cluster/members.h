@@ -7,13 +7,16 @@
 
 typedef struct cluster_member cluster_member;
 
-/* Must not call back into the cluster. */
-typedef void cluster_sender(void *link, const wire_message *message);
+/* Neither may call back into the cluster. */
+typedef struct {
+    void (*send)(void *link, const wire_message *message);
+    void (*drop)(void *link); /* The worker has fallen silent. cluster_leave is to follow. */
+} cluster_link_ops;
 
-cluster_member *cluster_join(cluster *c, cluster_sender *send, void *link);
+cluster_member *cluster_join(cluster *c, const cluster_link_ops *ops, void *link);
 void cluster_receive(cluster_member *member, const wire_message *message, uint64_t now_ns);
 
-/* Frees the member. Its hand-offs are redone, and its streams end with an error. */
+/* Frees the member. Its requests go on elsewhere. */
 void cluster_leave(cluster_member *member, uint64_t now_ns);
 
 #endif
