@@ -209,6 +209,15 @@ static status take_model(parser *p, const char *word)
     return STATUS_OK;
 }
 
+static status take_word(parser *p, const char *word)
+{
+    const char **operand = p->command->operand;
+    if (!operand || *operand)
+        return take_model(p, word);
+    *operand = word;
+    return STATUS_OK;
+}
+
 static status take_value(const match *m, const char *flag, const char *value)
 {
     if (store(m->group, m->row, value) != STATUS_OK) {
@@ -273,10 +282,12 @@ static status parse(parser *p)
                 TRY(store(&command->groups[i], row, row->initial));
     if (command->model)
         *command->model = NULL;
+    if (command->operand)
+        *command->operand = NULL;
 
     while (p->next < p->end) {
         const char *word = *p->next++;
-        TRY(word[0] == '-' ? take_flag(p, word) : take_model(p, word));
+        TRY(word[0] == '-' ? take_flag(p, word) : take_word(p, word));
     }
 
     bool is_optional = strstr(command->usage, "[MODEL]");
