@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/mem.h"
@@ -33,7 +34,7 @@ struct process {
     wire_message ready;
     wire_load load; /* As last reported. */
     worker_runner *runner;
-    struct event *wake;
+    struct event *wake, *beat;
     int exit_status;
 };
 
@@ -73,6 +74,16 @@ static void report_load(process *p)
         p->load = load;
         broadcast(p, &(wire_message){.kind = WIRE_LOAD, .load = load});
     }
+}
+
+static void on_beat(evutil_socket_t fd, short events, void *user)
+{
+    (void)fd, (void)events;
+    process *p = user;
+    if (p->self)
+        broadcast(p, &(wire_message){.kind = WIRE_LOAD, .load = p->load});
+    else
+        broadcast(p, &(wire_message){.kind = WIRE_LOADING});
 }
 
 void worker_send(worker *w, uint32_t router_index, const wire_message *message)
@@ -344,6 +355,9 @@ int worker_main(const worker_role *role, int argc, char **argv)
     event_add(term, NULL);
     event_add(interrupt, NULL);
     p.wake = event_new(loop, -1, 0, on_wake, &p);
+    p.beat = event_new(loop, -1, EV_PERSIST, on_beat, &p);
+    struct timeval period = clock_timeval(WIRE_BEAT_MS * NS_PER_MS);
+    event_add(p.beat, &period);
 
     if (start(&p) == STATUS_OK)
         event_base_dispatch(loop);
@@ -354,6 +368,7 @@ int worker_main(const worker_role *role, int argc, char **argv)
     if (!p.self)
         _exit(p.exit_status);
     stop(&p);
+    event_free(p.beat);
     event_free(p.wake);
     event_free(interrupt);
     event_free(term);
