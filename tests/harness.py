@@ -120,10 +120,10 @@ class Process:
         self.popen.kill()
         self.wait()
 
-    def stop(self):
+    def stop(self, number=signal.SIGTERM):
         """Ends it politely, shows its log to pytest, and returns its exit status."""
         self.signal(signal.SIGCONT)
-        self.signal(signal.SIGTERM)
+        self.signal(number)
         try:
             return self.wait()
         except subprocess.TimeoutExpired:
@@ -260,6 +260,28 @@ class Client:
     def workers(self, role):
         return [worker for worker in self.view()["workers"] if worker["role"] == role]
 
+    def worker(self, process):
+        """What the router knows of that worker, or None."""
+        return next((w for w in self.view()["workers"] if w["pid"] == process.pid), None)
+
+    def wait_members(self, *processes):
+        """Waits until the router knows just these workers, all ready and paired."""
+
+        def whole():
+            for process in processes:
+                assert process.alive, process.log
+            if self.status("/live") != 200:
+                return False
+            view = self.view()
+            known = sorted((worker["pid"], worker["state"]) for worker in view["workers"])
+            roles = [worker["role"] for worker in view["workers"]]
+            pairs = ["ready"] * roles.count("prefill") * roles.count("decode")
+            return known == sorted((process.pid, "ready") for process in processes) and (
+                [pair["state"] for pair in view["pairs"]] == pairs
+            )
+
+        wait_for(whole, "the workers to join and pair")
+
     def wait_clean(self):
         """Waits until no worker holds a request or a page."""
 
@@ -285,7 +307,8 @@ class Cluster(Client):
 
     def __exit__(self, error, *_):
         running = [process for process in self.processes if process.alive]
-        statuses = {process.pid: process.stop() for process in reversed(self.processes)}
+        # SIGINT, so that none of them drains.
+        statuses = {each.pid: each.stop(signal.SIGINT) for each in reversed(self.processes)}
         assert error or all(statuses[process.pid] == 0 for process in running), statuses
 
     def start(self, program, *args, env=None):
