@@ -83,3 +83,26 @@ engine_usage engine_get_usage(const engine *e)
         .held_pages = e->config.page_count - engine_available_pages(e),
     };
 }
+
+uint64_t engine_prompt_work(const engine *e, uint32_t parity_tokens)
+{
+    uint64_t work = 0;
+    const sequence *s;
+    TAILQ_FOREACH (s, &e->by_age, by_age) {
+        uint32_t left = s->view.request->token_count - s->view.computed_count;
+        bool is_stream = s->purpose == ENGINE_GENERATE && left == 1;
+        if (!s->is_parked && !s->has_failed && !is_stream)
+            work += token_work(s->view.computed_count, left, parity_tokens);
+    }
+    return work;
+}
+
+void engine_watch_cache(engine *e, pool_watcher *watcher, void *user)
+{
+    pool_watch(e->pool, watcher, user);
+}
+
+void engine_list_cache(const engine *e, pool_watcher *watcher, void *user)
+{
+    pool_list(e->pool, watcher, user);
+}

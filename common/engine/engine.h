@@ -12,6 +12,7 @@
 #define ENGINE_ENGINE_H
 
 #include "compute/compute.h"
+#include "engine/pool.h"
 
 typedef struct engine engine;
 
@@ -114,5 +115,12 @@ void engine_complete(engine *e);
 bool engine_next_event(engine *e, engine_event *event);
 
 engine_usage engine_get_usage(const engine *e);
+
+/* The token_work that is left of the prompts that are not parked, steps under way included. */
+uint64_t engine_prompt_work(const engine *e, uint32_t parity_tokens);
+
+/* pool_watch and pool_list, for the prefix cache. A watcher must not call the engine. */
+void engine_watch_cache(engine *e, pool_watcher *watcher, void *user);
+void engine_list_cache(const engine *e, pool_watcher *watcher, void *user);
 
 #endif

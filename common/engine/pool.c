@@ -24,6 +24,8 @@ struct pool {
     /* A stack, so that a page is first touched, and so first costs memory, as late as can be. */
     uint32_t *free_pages;
     TAILQ_HEAD(, entry) cache; /* Oldest first. */
+    pool_watcher *watcher;
+    void *user;
 };
 
 pool *pool_create(uint32_t page_count)
@@ -85,6 +87,25 @@ uint64_t pool_key(const pool_name *name)
     return key << 2 | 2;
 }
 
+void pool_watch(pool *p, pool_watcher *watcher, void *user)
+{
+    p->watcher = watcher;
+    p->user = user;
+}
+
+void pool_list(const pool *p, pool_watcher *watcher, void *user)
+{
+    for (const entry *e = p->entries; e < p->entries + p->page_count; e++)
+        if (e->is_named)
+            watcher(user, pool_key(&e->name), true);
+}
+
+static void tell(const pool *p, const pool_name *name, bool is_findable)
+{
+    if (p->watcher)
+        p->watcher(p->user, pool_key(name), is_findable);
+}
+
 static bucket *bucket_of(const pool *p, const pool_name *name)
 {
     uint32_t hash;
@@ -127,8 +148,11 @@ static void evict(pool *p, entry *e)
 uint32_t pool_take(pool *p)
 {
     assert(p->free_count + p->cached_count > 0);
-    if (p->free_count == 0)
-        evict(p, TAILQ_FIRST(&p->cache));
+    if (p->free_count == 0) {
+        entry *oldest = TAILQ_FIRST(&p->cache);
+        tell(p, &oldest->name, false);
+        evict(p, oldest);
+    }
     uint32_t page = p->free_pages[--p->free_count];
     p->entries[page].holder_count = 1;
     return page;
@@ -142,11 +166,12 @@ void pool_publish(pool *p, uint32_t page, const pool_name *name)
     /* Of two pages with one content only one is findable. A cached twin gives way: it would be
      * evicted before the pages that follow this one, and leave them out of reach. */
     uint32_t twin = pool_find(p, name);
-    if (twin != POOL_NO_PAGE) {
-        if (pool_is_held(p, twin))
-            return;
+    if (twin == POOL_NO_PAGE)
+        tell(p, name, true);
+    else if (pool_is_held(p, twin))
+        return;
+    else
         evict(p, &p->entries[twin]);
-    }
     e->is_named = true;
     e->name = *name;
     bucket *home = bucket_of(p, name);

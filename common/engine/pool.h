@@ -1,7 +1,7 @@
 /* pool.h: the KV pages of one worker, and the prefix cache that finds them by their content.
  *
  * A page is free, held by one or more sequences, or cached: held by none, but still findable until
- * it is needed for something else. Every call takes constant time. */
+ * it is needed for something else. Every call but pool_list takes constant time. */
 #ifndef ENGINE_POOL_H
 #define ENGINE_POOL_H
 
@@ -28,6 +28,15 @@ pool_name pool_name_next(const pool_name *previous, const uint32_t *tokens, uint
 
 /* Stands for a name outside the worker, where a collision costs only time. Even, and never 0. */
 uint64_t pool_key(const pool_name *name);
+
+/* Hears that a name can now be found, or no longer can. It must not call the pool. */
+typedef void pool_watcher(void *user, uint64_t key, bool is_findable);
+
+/* Tells of every change from now on, as it happens. NULL stops that. */
+void pool_watch(pool *p, pool_watcher *watcher, void *user);
+
+/* Tells of every name that can be found now. */
+void pool_list(const pool *p, pool_watcher *watcher, void *user);
 
 /* The page of that name, or POOL_NO_PAGE. Changes nothing. */
 uint32_t pool_find(const pool *p, const pool_name *name);

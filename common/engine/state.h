@@ -5,7 +5,6 @@
 #include <sys/queue.h>
 
 #include "engine/engine.h"
-#include "engine/pool.h"
 
 typedef struct sequence {
     engine_sequence view; /* First, so that the caller's pointer is also ours. */

@@ -14,18 +14,22 @@ typedef struct {
     uint32_t parity_tokens; /* For token_work. */
     /* Stand for the speeds until they are measured. They should flatter the worker: one that seems
      * slow gets no work, and so is never measured. */
-    uint64_t step_ns, work_ns;
+    uint64_t step_ns, work_ns; /* Not 0. */
     /* Or NULL. The token_work of prompts that the role holds and the engine has yet to admit. */
     uint64_t (*waiting_work)(void *user, uint32_t parity_tokens);
     worker_report_sender *broadcast;
     void *user;
 } worker_report_config;
 
-/* Watches the engine, whose cache must be empty, and which must outlive it. */
+enum { WORKER_REPORT_MAX_CHANGES = 4096 }; /* In one WIRE_CACHE. */
+
+/* Watches the engine, whose cache must be empty, and which must outlive it. A message that fills up
+ * is broadcast at once, from within the engine, so a sender must not call that. */
 worker_report *worker_report_create(engine *e, const worker_report_config *config);
 void worker_report_destroy(worker_report *r);
 
-/* The oldest step under way has run, and is about to be completed. */
+/* The oldest step under way has run, and is about to be completed. One that is orphaned may
+ * have been cut short, and does not count. */
 void worker_report_step(worker_report *r, const engine_step *step, uint64_t duration_ns);
 
 /* Broadcasts what has changed: the cache, and then the load. */
