@@ -19,10 +19,13 @@ typedef struct prefiller_job {
     uint64_t decode, grant;
     token_request *prompt;
     engine_sequence *sequence; /* NULL until it has pages. */
-    uint64_t spoke_ns;         /* When the decode worker last heard of it. */
-    uint32_t packing_count;    /* Frames that are being read from its pages. */
-    bool is_forgotten;         /* It has left the list, and lingers only for those frames. */
-    uint32_t next_token[];     /* For each layer: the first that has not been posted. */
+    uint64_t taken_ns;
+    uint64_t started_ns;    /* When the device turned to its first step. */
+    bool is_computed;       /* The router has been told so. */
+    uint64_t spoke_ns;      /* When the decode worker last heard of it. */
+    uint32_t packing_count; /* Frames that are being read from its pages. */
+    bool is_forgotten;      /* It has left the list, and lingers only for those frames. */
+    uint32_t next_token[];  /* For each layer: the first that has not been posted. */
 } job;
 
 struct prefiller {
@@ -93,11 +96,33 @@ static bool send_frames(prefiller *p, job *j, uint64_t now_ns)
     return sequence->computed_count == j->prompt->token_count && j->packing_count == 0;
 }
 
+/* A prompt that the last step has not reached, nor any before it, has been waiting until now. */
+static void note_waits(prefiller *p, uint64_t now_ns)
+{
+    job *j;
+    TAILQ_FOREACH (j, &p->jobs, link)
+        if (j->sequence && j->sequence->computed_count == j->sequence->cached_count)
+            j->started_ns = now_ns;
+}
+
+static void tell_if_computed(prefiller *p, job *j)
+{
+    if (j->is_computed || j->sequence->computed_count < j->prompt->token_count)
+        return;
+    j->is_computed = true;
+    wire_message computed = {WIRE_COMPUTED, j->request, j->attempt,
+                             .computed = {j->started_ns - j->taken_ns, j->sequence->cached_count}};
+    p->actions.send(p->actions.user, j->router, &computed);
+}
+
 static void send_all(prefiller *p, uint64_t now_ns)
 {
     for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
         next = TAILQ_NEXT(j, link);
-        if (j->sequence && send_frames(p, j, now_ns))
+        if (!j->sequence)
+            continue;
+        tell_if_computed(p, j);
+        if (send_frames(p, j, now_ns))
             commit(p, j);
     }
 }
@@ -115,7 +140,7 @@ static uint64_t unsent_tokens(const prefiller *p, uint64_t decode)
 
 /* Routers keep within their credits, so a prompt that finds the pool full waits only for pages
  * that are on their way back. Returns true if any prompt got its pages. */
-static bool admit_waiting(prefiller *p)
+static bool admit_waiting(prefiller *p, uint64_t now_ns)
 {
     bool admitted = false;
     for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
@@ -127,6 +152,7 @@ static bool admit_waiting(prefiller *p)
             break;
         if (result == STATUS_OK) {
             engine_resume(p->engine, j->sequence, j->sequence->cached_count);
+            j->started_ns = now_ns;
             admitted = true;
         } else {
             finish(p, j, WIRE_FAULT_REFUSED);
@@ -140,7 +166,7 @@ static void settle(prefiller *p, uint64_t now_ns)
 {
     do
         send_all(p, now_ns);
-    while (admit_waiting(p));
+    while (admit_waiting(p, now_ns));
 }
 
 /* Called only when a layer or a frame has really been finished: a stuck engine falls silent. */
@@ -173,7 +199,7 @@ static void take(prefiller *p, uint32_t router, const wire_message *message, uin
     j->decode = message->prefill.decode;
     j->grant = message->prefill.grant.id;
     j->prompt = token_request_copy(&prompt);
-    j->spoke_ns = now_ns;
+    j->taken_ns = j->spoke_ns = now_ns;
     for (uint32_t layer = 0; layer < p->kv.layer_count; layer++)
         j->next_token[layer] = message->prefill.grant.first_token;
     TAILQ_INSERT_TAIL(&p->jobs, j, link);
@@ -220,6 +246,8 @@ void prefiller_on_router_lost(prefiller *p, uint32_t router, uint64_t now_ns)
 void prefiller_on_stored(prefiller *p, uint32_t layer_count, uint64_t now_ns)
 {
     p->stored_count = layer_count;
+    if (layer_count == 0)
+        note_waits(p, now_ns);
     settle(p, now_ns);
     show_progress(p, now_ns);
 }
@@ -256,6 +284,16 @@ void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, u
             finish(p, j, fault);
     }
     settle(p, now_ns);
+}
+
+uint64_t prefiller_waiting_work(const prefiller *p, uint32_t parity_tokens)
+{
+    uint64_t work = 0;
+    const job *j;
+    TAILQ_FOREACH (j, &p->jobs, link)
+        if (!j->sequence)
+            work += token_work(0, j->prompt->token_count, parity_tokens);
+    return work;
 }
 
 prefiller *prefiller_create(engine *e, const compute_kv_group *kv, uint32_t pair_tokens,

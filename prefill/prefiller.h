@@ -46,4 +46,7 @@ void prefiller_on_packed(prefiller *p, prefiller_job *job, uint64_t now_ns);
 void prefiller_on_writable(prefiller *p, uint64_t now_ns);
 void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, uint64_t now_ns);
 
+/* The token_work of the prompts that have no pages yet, as if none of it were cached. */
+uint64_t prefiller_waiting_work(const prefiller *p, uint32_t parity_tokens);
+
 #endif
