@@ -1,10 +1,8 @@
 /* baton-bench links: the same hand-offs through each link, and a page that compares them. */
 #include <errno.h>
 #include <signal.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,7 +12,7 @@
 #include "base/mem.h"
 #include "bench/commands.h"
 #include "bench/kv/shape.h"
-#include "bench/links/lab.h"
+#include "bench/lab.h"
 #include "bench/links/output.h"
 #include "bench/links/serving.h"
 #include "bench/links/settings.h"
@@ -33,9 +31,9 @@ typedef struct {
     char *folder; /* Of the model that is served, or NULL. */
     links_worker worker;
     load_words words;
-    links_lab lab;
+    bench_lab lab;
     bench_far lab_far;
-    links_process decoded; /* In a far end's process. */
+    bench_process decoded; /* In a far end's process. */
 } run;
 
 static bool is_shaped(const run *r)
@@ -74,17 +72,12 @@ static status find_model(run *r)
     return hub_find(s->model, NULL, dummy ? HUB_METADATA : HUB_WEIGHTS, &r->folder);
 }
 
-/* Children read it through a descriptor, so a throw-away key is never on a disk. */
 static status load_key(run *r, int *fd)
 {
     if (!is_shaped(r))
         return r->settings.key_file ? wire_key_load_and_keep(r->settings.key_file, &r->key, fd)
                                     : STATUS_OK;
-    uint8_t secret[32];
-    randombytes_buf(secret, sizeof secret);
-    *fd = memfd_create("baton-key", 0);
-    if (*fd < 0 || write(*fd, secret, sizeof secret) != sizeof secret)
-        return FAIL(STATUS_SYSTEM, "cannot keep a cluster key: %s", strerror(errno));
+    TRY(bench_make_key(fd));
     return wire_key_load(links_say("/proc/self/fd/%d", *fd).text, &r->key);
 }
 
@@ -95,16 +88,16 @@ static status prepare_worker(run *r)
     TRY(find_model(r));
     if (!r->folder)
         return STATUS_OK;
-    links_add_word(&r->worker.model_words, "--model=%s", r->folder);
+    bench_add_word(&r->worker.model_words, "--model=%s", r->folder);
     if (key_fd >= 0)
-        links_add_word(&r->worker.model_words, "--cluster-key-file=/proc/self/fd/%d", key_fd);
+        bench_add_word(&r->worker.model_words, "--cluster-key-file=/proc/self/fd/%d", key_fd);
 
     /* The user's flags come last, and so win. */
     buffer *words = &r->worker.engine_words;
-    links_add_word(words, "--no-enable-prefix-caching");
+    bench_add_word(words, "--no-enable-prefix-caching");
     if (is_shaped(r)) {
-        links_add_word(words, "--threads=%u", MAX(cpus_allowed_count(2) / 2, 1));
-        links_add_word(words, "--gpu-memory-utilization=0.46");
+        bench_add_word(words, "--threads=%u", MAX(cpus_allowed_count(2) / 2, 1));
+        bench_add_word(words, "--gpu-memory-utilization=0.46");
     }
     buffer_append(words, r->settings.worker_words.data, r->settings.worker_words.size);
     return STATUS_OK;
@@ -130,7 +123,7 @@ static void describe_host(const run *r, links_report *report)
 {
     buffer name = {0};
     if (is_shaped(r))
-        buffer_puts(&name, LINKS_LAB_CONGESTION_CONTROL);
+        buffer_puts(&name, BENCH_LAB_CONGESTION_CONTROL);
     else if (!bench_read_congestion_control(&name))
         buffer_puts(&name, "unknown");
     snprintf(report->congestion_control, sizeof report->congestion_control, "%s",
@@ -181,7 +174,7 @@ static status on_request(void *user, const char *request, buffer *reply)
 
 static status on_fork(void *user)
 {
-    return links_lab_enter_far(&((run *)user)->lab);
+    return bench_lab_enter_far(&((run *)user)->lab);
 }
 
 static bench_listener listener_of(run *r)
@@ -204,8 +197,11 @@ static status be_listener(run *r)
 static status open_lab(run *r)
 {
     bench_listener listener = listener_of(r);
-    TRY(links_lab_open(&r->lab));
-    TRY(address_parse(LINKS_LAB_FAR_HOST ":0", &r->settings.at));
+    if (bench_lab_open(&r->lab) != STATUS_OK)
+        return FAIL(STATUS_SYSTEM,
+                    "%s. Links between two hosts need neither: see --listen and --peer",
+                    status_message());
+    TRY(address_parse(BENCH_LAB_FAR_HOST ":0", &r->settings.at));
     TRY(bench_far_start(&listener, on_fork, &r->settings.at, &r->lab_far));
     r->settings.at = r->lab_far.at;
     return STATUS_OK;
@@ -236,7 +232,7 @@ static status check_link(run *r, bench_far *far, links_link *link)
 static status time_link(run *r, bench_far *far, links_link *link)
 {
     if (is_shaped(r))
-        TRY(links_lab_shape(link->spec.bits_per_s));
+        TRY(bench_lab_shape(&r->lab, BENCH_NEAR, link->spec.bits_per_s, LINKS_BURST_BYTES));
     TRY(links_measure(&r->report, far, &r->settings.rounds, link));
     if (!r->folder)
         return STATUS_OK;

@@ -29,25 +29,25 @@ status links_decoder_read_words(const char *lines, buffer *words)
         if (!is_allowed(lines))
             return FAIL(STATUS_INVALID, "'%.*s' is for the listener's own command line",
                         (int)MIN(size, 80), lines);
-        links_add_word(words, "%.*s", (int)size, lines);
+        bench_add_word(words, "%.*s", (int)size, lines);
     }
     return STATUS_OK;
 }
 
-static status start(const links_worker *worker, links_process *decoded, const char *lines)
+static status start(const links_worker *worker, bench_process *decoded, const char *lines)
 {
     buffer words = {0};
     buffer_append(&words, worker->model_words.data, worker->model_words.size);
     buffer_append(&words, worker->engine_words.data, worker->engine_words.size);
-    links_process_stop(decoded);
+    bench_process_stop(decoded);
     status result = links_decoder_read_words(lines, &words);
     if (result == STATUS_OK)
-        result = links_process_start(decoded, "decoded", &words);
+        result = bench_process_start(decoded, "decoded", &words);
     buffer_free(&words);
     return result;
 }
 
-status links_decoder_answer(const links_worker *worker, links_process *decoded, const char *request)
+status links_decoder_answer(const links_worker *worker, bench_process *decoded, const char *request)
 {
     if (worker->model_words.size == 0)
         return FAIL(STATUS_UNSUPPORTED,
@@ -58,7 +58,7 @@ status links_decoder_answer(const links_worker *worker, links_process *decoded, 
     if (!strncmp(request, START, strlen(START)))
         return start(worker, decoded, request + strlen(START));
     if (!strcmp(request, IS_RUNNING) && decoded->name)
-        return links_process_check(decoded);
+        return bench_process_check(decoded);
     return FAIL(STATUS_UNSUPPORTED, "the listener does not know this request; run the same release "
                                     "of baton at both ends");
 }

@@ -6,7 +6,7 @@
 #define BENCH_LINKS_DECODER_H
 
 #include "bench/kv/far.h"
-#include "bench/links/process.h"
+#include "bench/process.h"
 
 /* What one end starts its worker with. Each word has a NUL after it. */
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 } links_worker;
 
 /* At the far end: answers the three calls below. */
-status links_decoder_answer(const links_worker *worker, links_process *decoded,
+status links_decoder_answer(const links_worker *worker, bench_process *decoded,
                             const char *request);
 
 /* Appends the words of a request to start, unless one is not the asker's to give. */

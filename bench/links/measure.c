@@ -7,7 +7,6 @@
 #include "base/mem.h"
 #include "bench/kv/pool.h"
 #include "bench/kv/session.h"
-#include "bench/links/lab.h"
 #include "bench/links/rate.h"
 #include "bench/links/words.h"
 

@@ -7,7 +7,6 @@
 #include "base/mem.h"
 #include "base/version.h"
 #include "bench/links/json.h"
-#include "bench/links/lab.h"
 #include "bench/links/plot.h"
 #include "bench/links/table.h"
 

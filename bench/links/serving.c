@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -23,31 +22,23 @@ typedef struct {
     links_link *link;
     const char *transport;
     address http, cluster;
-    links_process router, prefilld;
+    bench_process router, prefilld;
 } serving;
-
-static status find_free_port(address *at)
-{
-    int fd;
-    TRY(bench_listener_bind(at, &fd));
-    close(fd);
-    return STATUS_OK;
-}
 
 static status start_router(serving *s)
 {
     TRY(address_parse("127.0.0.1:0", &s->http));
     TRY(address_towards(&s->far->at, &s->cluster));
-    TRY(find_free_port(&s->http));
-    TRY(find_free_port(&s->cluster));
+    TRY(bench_find_port(&s->http));
+    TRY(bench_find_port(&s->cluster));
     buffer words = {0};
-    links_add_word(&words, "router");
+    bench_add_word(&words, "router");
     buffer_append(&words, s->worker->model_words.data, s->worker->model_words.size);
-    links_add_word(&words, "--port=%u", address_port(&s->http));
-    links_add_word(&words, "--cluster-listen=%s", s->cluster.text);
-    links_add_word(&words, "--split=always");
-    links_add_word(&words, "--served-model-name=" SERVED_NAME);
-    status result = links_process_start(&s->router, "baton", &words);
+    bench_add_word(&words, "--port=%u", address_port(&s->http));
+    bench_add_word(&words, "--cluster-listen=%s", s->cluster.text);
+    bench_add_word(&words, "--split=always");
+    bench_add_word(&words, "--served-model-name=" SERVED_NAME);
+    status result = bench_process_start(&s->router, "baton", &words);
     buffer_free(&words);
     return result;
 }
@@ -55,14 +46,14 @@ static status start_router(serving *s)
 static void add_link_words(const serving *s, const char *devices, buffer *words)
 {
     const links_spec *spec = &s->link->spec;
-    links_add_word(words, "--router=%s", s->cluster.text);
-    links_add_word(words, "--kv-transport=%s", s->transport);
+    bench_add_word(words, "--router=%s", s->cluster.text);
+    bench_add_word(words, "--kv-transport=%s", s->transport);
     if (*devices)
-        links_add_word(words, "--kv-device=%s", devices);
+        bench_add_word(words, "--kv-device=%s", devices);
     if (spec->stream_count != OPTION_AUTO)
-        links_add_word(words, "--kv-streams=%u", spec->stream_count);
+        bench_add_word(words, "--kv-streams=%u", spec->stream_count);
     if (spec->gid_index != OPTION_AUTO)
-        links_add_word(words, "--kv-gid-index=%u", spec->gid_index);
+        bench_add_word(words, "--kv-gid-index=%u", spec->gid_index);
 }
 
 static status start_workers(serving *s)
@@ -72,8 +63,8 @@ static status start_workers(serving *s)
     buffer_append(&near, s->worker->engine_words.data, s->worker->engine_words.size);
     add_link_words(s, s->link->spec.devices, &near);
     add_link_words(s, s->link->spec.peer_devices, &far);
-    links_add_word(&far, "--kv-listen=%s", address_with_port(&s->far->at, 0).text);
-    status result = links_process_start(&s->prefilld, "prefilld", &near);
+    bench_add_word(&far, "--kv-listen=%s", address_with_port(&s->far->at, 0).text);
+    status result = bench_process_start(&s->prefilld, "prefilld", &near);
     if (result == STATUS_OK)
         result = links_decoder_start(s->far, &far);
     buffer_free(&near);
@@ -85,13 +76,13 @@ static status wait_for_pair(serving *s)
 {
     uint64_t start_ns = clock_now_ns(), reminded_ns = start_ns;
     for (;;) {
-        TRY(links_process_check(&s->router));
-        TRY(links_process_check(&s->prefilld));
+        TRY(bench_process_check(&s->router));
+        TRY(bench_process_check(&s->prefilld));
         TRY(links_decoder_check(s->far));
         status result = links_probe_pair(&s->http, s->transport);
         if (result != STATUS_AGAIN)
             return result;
-        links_process_quote(&s->prefilld);
+        bench_process_quote(&s->prefilld);
         uint64_t now_ns = clock_now_ns();
         if (now_ns - start_ns > READY_NS)
             return FAIL(STATUS_SYSTEM, "gave up waiting: %s. The far end must be able to dial %s",
@@ -181,7 +172,7 @@ status links_serve(const links_report *r, const links_worker *worker, const load
 
     serving s = {worker, words, far, link, .transport = kvx_transport_name(link->path.transport)};
     status result = serve_lengths(&s, &r->served_lengths, request_count);
-    links_process_stop(&s.prefilld);
-    links_process_stop(&s.router);
+    bench_process_stop(&s.prefilld);
+    bench_process_stop(&s.router);
     return result;
 }

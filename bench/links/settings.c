@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "bench/links/lab.h"
+#include "bench/lab.h"
 
 #define DEFAULT_RATES "1,10,25"
 #define DEFAULT_GPU "H100"
@@ -90,8 +90,8 @@ static status read_shaped(typed *t)
                                  t->transports ? t->transports : "tcp", specs)));
     /* Left to choose, a transport would take an RDMA port, and so go round the shaping. */
     for (links_spec *spec = specs->items; spec < specs->items + specs->count; spec++) {
-        memcpy(spec->devices, LINKS_LAB_DEVICE, sizeof LINKS_LAB_DEVICE);
-        memcpy(spec->peer_devices, LINKS_LAB_DEVICE, sizeof LINKS_LAB_DEVICE);
+        memcpy(spec->devices, BENCH_LAB_DEVICE, sizeof BENCH_LAB_DEVICE);
+        memcpy(spec->peer_devices, BENCH_LAB_DEVICE, sizeof BENCH_LAB_DEVICE);
     }
     return STATUS_OK;
 }

@@ -7,6 +7,9 @@
 enum { LINKS_MAX_ITEMS = 12, LINKS_NAME_SIZE = 64, LINKS_VALUE_SIZE = 256 };
 enum { LINKS_MAX_TOKENS = 1 << 20 };
 
+/* So much passes unshaped after a pause. More would hide the wait for a prompt's last layer. */
+enum { LINKS_BURST_BYTES = 256 << 10 };
+
 typedef enum { LINKS_SHAPED, LINKS_REAL, LINKS_COMPUTED } links_source;
 typedef enum { LINKS_ETHERNET, LINKS_INFINIBAND } links_kind;
 

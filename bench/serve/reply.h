@@ -10,7 +10,7 @@
 
 enum { LOAD_MAX_EVENT_BYTES = 4 << 20, LOAD_MAX_KEPT_BYTES = 64 << 20 };
 
-/* A reply stays open if the run is interrupted. */
+/* A reply stays open if the run is interrupted, or meets its deadline. */
 typedef enum { LOAD_OPEN, LOAD_COMPLETED, LOAD_FAILED } load_state;
 
 /* A chunk is an event with a choice, with or without text. */
@@ -21,6 +21,9 @@ typedef struct {
     uint64_t queued_ns;             /* How long after it was due. */
     uint64_t *chunk_ns;             /* When each came, counted from sent_ns. */
     uint32_t input_len, output_len; /* The server's counts, where it gives them. */
+    uint64_t ended_ns;              /* Counted from sent_ns. */
+    uint16_t http_status;           /* 0 if none came. */
+    bool timed_out;
     buffer text;
     char *error;
 } load_reply;

@@ -12,6 +12,7 @@
 #include "bench/serve/sockets.h"
 
 #define TICK_NS (200 * NS_PER_MS)
+#define WATCH_NS NS_PER_MS
 #define NEVER UINT64_MAX
 
 enum { REFUSAL_BYTES = 64 << 10 };
@@ -161,6 +162,9 @@ static void on_ended(void *context, CURLcode code)
     stream *s = context;
     run *r = s->run;
     load_reply *reply = s->reader.reply;
+    reply->ended_ns = clock_now_ns() - reply->sent_ns;
+    reply->http_status = http_status(s);
+    reply->timed_out = code == CURLE_OPERATION_TIMEDOUT;
     if (!reply->error && (code != CURLE_OK || http_status(s) != 200)) {
         buffer why = {0};
         load_http_explain(code, s->detail, http_status(s), &s->refusal, &why);
@@ -183,6 +187,9 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     run *r = context;
     uint64_t now_ns = clock_now_ns(), limit_ns = r->plan->stall_timeout_ns;
     load_progress_show(&r->progress, now_ns - r->start_ns);
+    if ((r->plan->deadline_ns && now_ns - r->start_ns > r->plan->deadline_ns) ||
+        (r->plan->watch && !r->plan->watch(r->plan->user, r->result.replies, r->result.count)))
+        event_base_loopbreak(r->base);
     if (limit_ns && r->open_count > 0 && now_ns - r->heard_ns > limit_ns) {
         r->result.stalled = true;
         event_base_loopbreak(r->base);
@@ -236,7 +243,7 @@ static void drive(run *r, struct event_base *base)
     struct event *events[] = {event_new(base, -1, EV_PERSIST, on_tick, r),
                               evsignal_new(base, SIGINT, on_signal, r),
                               evsignal_new(base, SIGTERM, on_signal, r)};
-    struct timeval tick = clock_timeval(TICK_NS);
+    struct timeval tick = clock_timeval(r->plan->watch ? WATCH_NS : TICK_NS);
     for (size_t i = 0; i < COUNT_OF(events); i++)
         event_add(events[i], i == 0 ? &tick : NULL);
 

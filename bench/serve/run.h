@@ -24,7 +24,12 @@ typedef struct {
     uint32_t concurrency;        /* In this and the next two, 0 is no limit. */
     uint64_t request_timeout_ns; /* Fails one request. */
     uint64_t stall_timeout_ns; /* Ends the run, once no open request has got a byte for so long. */
-    const char *progress;      /* The title of the progress on standard error, or NULL. */
+    uint64_t deadline_ns; /* From the start. Ends the run, and leaves its replies open; or 0. */
+    /* Or NULL. Called every millisecond with the replies so far, none of which is read meanwhile.
+     * False ends the run as the deadline does. */
+    bool (*watch)(void *user, const load_reply *replies, uint32_t count);
+    void *user;
+    const char *progress; /* The title of the progress on standard error, or NULL. */
 } load_plan;
 
 typedef struct {

@@ -16,11 +16,11 @@ const load_metric_name load_metric_names[] = {
                              "Queue-inclusive End-to-end Latency"},
 };
 
-static double add(load_series *series, double span_ns)
+static void add(load_series *series, double span_ns)
 {
     if (powerof2(series->count))
         series->sorted = mem_resize(series->sorted, MAX(2 * series->count, 1), sizeof(double));
-    return series->sorted[series->count++] = span_ns / NS_PER_MS;
+    series->sorted[series->count++] = span_ns / NS_PER_MS;
 }
 
 static void finish(load_series *series)
@@ -42,8 +42,21 @@ double load_percentile(const load_series *series, double percent)
     return series->count ? bench_percentile(series->sorted, series->count, percent) : 0;
 }
 
-/* Returns whether the request is within the limits. */
-static bool count_reply(load_summary *s, const load_reply *reply, const load_limits *limits)
+double load_mean_gap_ns(const load_reply *reply)
+{
+    double span_ns = reply->chunk_ns[reply->chunk_count - 1] - reply->chunk_ns[0];
+    return reply->output_len > 1 ? span_ns / (reply->output_len - 1) : 0;
+}
+
+bool load_is_good(const load_reply *reply, const load_limits *limits)
+{
+    return reply->state == LOAD_COMPLETED &&
+           (double)reply->chunk_ns[0] / NS_PER_MS <= limits->ttft_ms &&
+           load_mean_gap_ns(reply) / NS_PER_MS <= limits->tpot_ms &&
+           (double)reply->chunk_ns[reply->chunk_count - 1] / NS_PER_MS <= limits->e2el_ms;
+}
+
+static void count_reply(load_summary *s, const load_reply *reply)
 {
     uint64_t first_ns = reply->chunk_ns[0], last_ns = reply->chunk_ns[reply->chunk_count - 1];
     s->completed++;
@@ -53,13 +66,10 @@ static bool count_reply(load_summary *s, const load_reply *reply, const load_lim
         add(&s->series[LOAD_ITL], reply->chunk_ns[i] - reply->chunk_ns[i - 1]);
     add(&s->series[LOAD_QUEUE], reply->queued_ns);
     add(&s->series[LOAD_QUEUE_AND_E2EL], reply->queued_ns + last_ns);
-
-    double ttft = add(&s->series[LOAD_TTFT], first_ns), e2el = add(&s->series[LOAD_E2EL], last_ns);
-    double tpot = 0;
+    add(&s->series[LOAD_TTFT], first_ns);
+    add(&s->series[LOAD_E2EL], last_ns);
     if (reply->output_len > 1)
-        tpot = add(&s->series[LOAD_TPOT], (double)(last_ns - first_ns) / (reply->output_len - 1));
-    return !limits ||
-           (ttft <= limits->ttft_ms && tpot <= limits->tpot_ms && e2el <= limits->e2el_ms);
+        add(&s->series[LOAD_TPOT], load_mean_gap_ns(reply));
 }
 
 /* A request counts in every second that it touches, so the peak may pass --max-concurrency. */
@@ -96,9 +106,12 @@ load_summary load_summarize(const load_result *result, const load_limits *limits
     load_summary s = {.duration_s = clock_seconds(result->duration_ns)};
     uint32_t good = 0;
     for (uint32_t i = 0; i < result->count; i++) {
-        s.failed += result->replies[i].state == LOAD_FAILED;
-        if (result->replies[i].state == LOAD_COMPLETED)
-            good += count_reply(&s, &result->replies[i], limits);
+        const load_reply *reply = &result->replies[i];
+        s.failed += reply->state == LOAD_FAILED;
+        if (reply->state != LOAD_COMPLETED)
+            continue;
+        count_reply(&s, reply);
+        good += !limits || load_is_good(reply, limits);
     }
     for (int metric = 0; metric < LOAD_METRIC_COUNT; metric++)
         finish(&s.series[metric]);

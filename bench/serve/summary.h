@@ -42,6 +42,12 @@ typedef struct {
     load_series series[LOAD_METRIC_COUNT];
 } load_summary;
 
+/* Of a completed reply; 0 if it has one token. */
+double load_mean_gap_ns(const load_reply *reply);
+
+/* False for one that did not complete. */
+bool load_is_good(const load_reply *reply, const load_limits *limits);
+
 /* The limits may be NULL. */
 load_summary load_summarize(const load_result *result, const load_limits *limits);
 void load_summary_free(load_summary *summary);

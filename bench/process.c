@@ -1,7 +1,8 @@
-#include "bench/links/process.h"
+#include "bench/process.h"
 
 #include <argz.h>
 #include <errno.h>
+#include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,11 +13,12 @@
 
 #include "base/mem.h"
 #include "bench/kv/child.h"
+#include "bench/kv/listener.h"
 #include "router/programs.h"
 
 enum { QUOTED_BYTES = 700 };
 
-static status spawn(links_process *p, char *path, const buffer *words)
+static status spawn(bench_process *p, char *path, const buffer *words)
 {
     p->log = memfd_create(p->name, MFD_CLOEXEC);
     if (p->log < 0)
@@ -30,8 +32,11 @@ static status spawn(links_process *p, char *path, const buffer *words)
     if (pid == 0) {
         dup2(p->log, STDOUT_FILENO);
         dup2(p->log, STDERR_FILENO);
-        execvp(path, argv);
-        dprintf(STDERR_FILENO, "cannot run it: %s\n", strerror(errno));
+        if (!p->far || bench_lab_enter_far(p->far) == STATUS_OK) {
+            execvp(path, argv);
+            status_set_message("cannot run it: %s", strerror(errno));
+        }
+        dprintf(STDERR_FILENO, "%s\n", status_message());
         _exit(EXIT_FAILURE);
     }
     free(argv);
@@ -42,7 +47,7 @@ static status spawn(links_process *p, char *path, const buffer *words)
     return result;
 }
 
-status links_process_start(links_process *p, const char *program, const buffer *words)
+status bench_process_start(bench_process *p, const char *program, const buffer *words)
 {
     char *path;
     TRY(programs_find(program, &path));
@@ -52,7 +57,7 @@ status links_process_start(links_process *p, const char *program, const buffer *
     return result;
 }
 
-void links_process_quote(const links_process *p)
+void bench_process_quote(const bench_process *p)
 {
     struct stat log;
     char tail[QUOTED_BYTES + 1] = "";
@@ -67,13 +72,13 @@ void links_process_quote(const links_process *p)
     status_set_message("%s; %s last said: %s", status_message(), p->name, line ? line + 1 : tail);
 }
 
-static void forget(links_process *p)
+static void forget(bench_process *p)
 {
     close(p->log);
     p->pid = 0;
 }
 
-status links_process_check(links_process *p)
+status bench_process_check(bench_process *p)
 {
     int how;
     if (p->pid && waitpid(p->pid, &how, WNOHANG) == 0)
@@ -82,13 +87,13 @@ status links_process_check(links_process *p)
     if (p->pid) {
         if (WIFSIGNALED(how))
             status_set_message("%s was ended by SIG%s", p->name, sigabbrev_np(WTERMSIG(how)));
-        links_process_quote(p);
+        bench_process_quote(p);
         forget(p);
     }
     return STATUS_SYSTEM;
 }
 
-void links_process_stop(links_process *p)
+void bench_process_stop(bench_process *p)
 {
     if (!p->pid)
         return;
@@ -96,22 +101,22 @@ void links_process_stop(links_process *p)
     forget(p);
 }
 
-status links_process_run(const char *line)
+status bench_process_run(const char *line)
 {
     buffer words = {0};
-    links_add_word(&words, "%s", line);
+    bench_add_word(&words, "%s", line);
     for (size_t i = 0; i < words.size; i++)
         words.data[i] = words.data[i] == ' ' ? '\0' : words.data[i];
     size_t skipped = strlen(words.data) + 1;
 
-    links_process p = {.name = words.data};
+    bench_process p = {.name = words.data};
     status result = spawn(&p, words.data,
                           &(buffer){.data = words.data + skipped, .size = words.size - skipped});
     if (result == STATUS_OK) {
         int how;
         if (TEMP_FAILURE_RETRY(waitpid(p.pid, &how, 0)) < 0 || how != 0) {
             result = FAIL(STATUS_SYSTEM, "`%s` failed", line);
-            links_process_quote(&p);
+            bench_process_quote(&p);
         }
         forget(&p);
     }
@@ -119,7 +124,7 @@ status links_process_run(const char *line)
     return result;
 }
 
-void links_add_word(buffer *words, const char *format, ...)
+void bench_add_word(buffer *words, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -128,4 +133,22 @@ void links_add_word(buffer *words, const char *format, ...)
     va_start(args, format);
     vsnprintf(buffer_extend(words, size), size, format, args);
     va_end(args);
+}
+
+status bench_make_key(int *fd)
+{
+    uint8_t secret[32];
+    randombytes_buf(secret, sizeof secret);
+    *fd = memfd_create("baton-key", 0);
+    if (*fd < 0 || write(*fd, secret, sizeof secret) != sizeof secret)
+        return FAIL(STATUS_SYSTEM, "cannot keep a cluster key: %s", strerror(errno));
+    return STATUS_OK;
+}
+
+status bench_find_port(address *at)
+{
+    int fd;
+    TRY(bench_listener_bind(at, &fd));
+    close(fd);
+    return STATUS_OK;
 }
