@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "hub/hub.h"
@@ -47,6 +48,9 @@ const option service_cluster_options[] = {
      FIELD(cluster.split_min_tokens), 1, 1 << 24},
     {"max-num-queued-reqs", "N", "1024", "Requests that may wait for a full worker. More get 429.",
      OPTION_COUNT, FIELD(cluster.max_queued), 1, 1 << 20},
+    {"resume-timeout", "SECONDS", "60",
+     "How long requests wait for a decode worker after the last one is lost.", OPTION_SECONDS,
+     FIELD(cluster.resume_timeout_ns)},
     {0},
 };
 
@@ -88,6 +92,12 @@ static void on_signal(evutil_socket_t number, short what, void *user)
     service_stop(s, EXIT_SUCCESS);
 }
 
+static void on_tick(evutil_socket_t fd, short what, void *workers)
+{
+    (void)fd, (void)what;
+    cluster_tick(workers, clock_now_ns());
+}
+
 status service_open(service *s, service_options *options)
 {
     s->options = options;
@@ -105,6 +115,8 @@ status service_open(service *s, service_options *options)
     }
 
     s->cluster = cluster_create(&options->cluster);
+    s->tick = event_new(s->loop, -1, EV_PERSIST, on_tick, s->cluster);
+    event_add(s->tick, &(struct timeval){.tv_usec = CLUSTER_TICK_MS * 1000L});
     TRY(cluster_listen(s->cluster, s->loop, &options->cluster_at,
                        options->key_file ? &options->key : NULL, &s->links));
     log_info("workers join at %s", options->cluster_at.text);
@@ -138,14 +150,19 @@ int service_close(service *s, status result)
 {
     if (result != STATUS_OK)
         log_error("%s", status_message());
+    if (s->cluster)
+        cluster_abandon(s->cluster, "the server is stopping; send the request again",
+                        clock_now_ns());
     if (s->links)
         wire_close(s->links);
     if (s->http) {
         event_base_loop(s->loop, EVLOOP_NONBLOCK); /* Sends the errors to the clients. */
         http_server_destroy(s->http);
     }
-    if (s->cluster)
+    if (s->cluster) {
+        event_free(s->tick);
         cluster_destroy(s->cluster);
+    }
     if (s->loop) {
         for (size_t i = 0; i < COUNT_OF(s->signals); i++)
             event_free(s->signals[i]);

@@ -34,6 +34,7 @@ typedef struct {
     char *folder;
     struct event *signals[2];
     cluster *cluster;
+    struct event *tick;
     wire_endpoint *links;
     http_server *http;
     bool stopping;

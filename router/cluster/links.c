@@ -8,9 +8,15 @@ static void send_message(void *link, const wire_message *message)
     wire_send(link, message);
 }
 
+static void drop_link(void *link)
+{
+    wire_drop(link);
+}
+
 static void *on_opened(void *c, wire_link *link)
 {
-    return cluster_join(c, send_message, link);
+    static const cluster_link_ops ops = {send_message, drop_link};
+    return cluster_join(c, &ops, link);
 }
 
 static void on_received(void *member, const wire_message *message)

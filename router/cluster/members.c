@@ -208,10 +208,10 @@ void cluster_receive(cluster_member *m, const wire_message *message, uint64_t no
         cluster_dispatch(m->cluster);
 }
 
-cluster_member *cluster_join(cluster *c, cluster_sender *send, void *link)
+cluster_member *cluster_join(cluster *c, const cluster_link_ops *ops, void *link)
 {
     cluster_member *m = mem_alloc(1, sizeof *m);
-    *m = (cluster_member){.cluster = c, .send = send, .peer = link};
+    *m = (cluster_member){.cluster = c, .send = ops->send, .peer = link};
     TAILQ_INIT(&m->requests);
     TAILQ_INIT(&m->pairs);
     return m;
@@ -235,6 +235,28 @@ cluster *cluster_create(const cluster_config *config)
     TAILQ_INIT(&c->queue);
     cluster_stats_init(&c->stats);
     return c;
+}
+
+void cluster_tick(cluster *c, uint64_t now_ns)
+{
+    (void)now_ns;
+    cluster_dispatch(c);
+}
+
+bool cluster_has_process(const cluster *c, uint32_t pid)
+{
+    const cluster_member *m;
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        TAILQ_FOREACH (m, &c->members[role], link)
+            if (m->pid == pid)
+                return true;
+    return false;
+}
+
+void cluster_write_progress(const cluster *c, buffer *text)
+{
+    buffer_puts(text, TAILQ_EMPTY(&c->members[WIRE_ROLE_DECODE]) ? "No decode worker has joined."
+                                                                 : "The workers are loading.");
 }
 
 void cluster_destroy(cluster *c)

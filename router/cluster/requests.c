@@ -124,9 +124,10 @@ static uint32_t take_slot(cluster *c)
     return c->free_slots[--c->free_slot_count];
 }
 
-status cluster_submit(cluster *c, const token_request *request, uint64_t arrived_ns,
-                      cluster_listener *listener, void *user, cluster_request **out)
+status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
+                      cluster_request **out)
 {
+    (void)now_ns;
     if (!cluster_get_limits(c).vocab_size)
         return FAIL(STATUS_NOT_FOUND, "no decode worker is ready; try again shortly");
     /* Workers are asked one request at a time, so a burst queues even for one that is idle. */
@@ -138,10 +139,10 @@ status cluster_submit(cluster *c, const token_request *request, uint64_t arrived
     uint32_t slot = take_slot(c);
     cluster_request *r = c->slots[slot] = mem_alloc(1, sizeof *r);
     r->id = ++c->arrival_count << SLOT_BITS | slot;
-    r->job = token_request_copy(request);
-    r->listener = listener;
-    r->user = user;
-    r->arrived_ns = arrived_ns;
+    r->job = token_request_copy(order->request);
+    r->listener = order->listener;
+    r->user = order->user;
+    r->arrived_ns = order->arrived_ns;
     TAILQ_INSERT_TAIL(&c->queue, r, links[DECODE]);
     c->queued_count++;
     cluster_dispatch(c);
@@ -352,6 +353,13 @@ void cluster_advance(cluster_member *from, const wire_message *message, uint64_t
 /* Takes each list's head afresh, because a listener that is told of one failure may cancel other
  * requests. The analyser cannot see that TAILQ_REMOVE moves the head.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+void cluster_abandon(cluster *c, const char *error, uint64_t now_ns)
+{
+    for (uint32_t slot = 0; slot < c->slot_count; slot++)
+        if (c->slots[slot])
+            fail(c, c->slots[slot], error, now_ns);
+}
+
 void cluster_evacuate(cluster_member *member, uint64_t now_ns)
 {
     cluster *c = member->cluster;

@@ -28,7 +28,7 @@ typedef struct cluster_pair {
 struct cluster_member {
     TAILQ_ENTRY(cluster_member) link; /* Among those of its role, unless it is unknown. */
     cluster *cluster;
-    cluster_sender *send;
+    void (*send)(void *link, const wire_message *message);
     void *peer;
 
     cluster_member_state state;

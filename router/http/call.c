@@ -164,8 +164,9 @@ static void submit(call *c)
         openai_request_fit(c->request, limits, &c->error);
     if (c->error.code)
         return;
-    status result =
-        cluster_submit(workers, &c->request->tokens, c->arrived_ns, on_output, c, &c->running);
+    cluster_order order = {&c->request->tokens, openai_response_id(c->response), c->arrived_ns,
+                           on_output, c};
+    status result = cluster_submit(workers, &order, clock_now_ns(), &c->running);
     if (result == STATUS_AGAIN)
         refuse_overload(&c->error);
     else if (result != STATUS_OK)

@@ -17,13 +17,14 @@ typedef struct {
 
 struct openai_response {
     const openai_request *request;
+    char *id;
     buffer head; /* What every object of this reply starts with. */
     strand strand;
     uint32_t cached_count;
     openai_error *error;
 };
 
-static void write_head(const openai_request *request, const char *id, buffer *json)
+static char *make_id(const openai_request *request, const char *id)
 {
     uint8_t random[16];
     char drawn[2 * sizeof random + 1];
@@ -31,10 +32,13 @@ static void write_head(const openai_request *request, const char *id, buffer *js
         randombytes_buf(random, sizeof random);
         id = sodium_bin2hex(drawn, sizeof drawn, random, sizeof random);
     }
-    char *full_id = mem_printf("%s-%s", request->chat ? "chatcmpl" : "cmpl", id);
+    return mem_printf("%s-%s", request->chat ? "chatcmpl" : "cmpl", id);
+}
+
+static void write_head(const openai_request *request, const char *id, buffer *json)
+{
     buffer_puts(json, "{\"id\":");
-    json_write_text(json, full_id);
-    free(full_id);
+    json_write_text(json, id);
 
     const char *chat_object = request->stream ? "chat.completion.chunk" : "chat.completion";
     buffer_printf(json, ",\"object\":\"%s\",\"created\":%lld,\"model\":",
@@ -47,7 +51,8 @@ openai_response *openai_response_create(const openai_request *request, const cha
 {
     openai_response *r = mem_alloc(1, sizeof *r);
     r->request = request;
-    write_head(request, id, &r->head);
+    r->id = make_id(request, id);
+    write_head(request, r->id, &r->head);
     openai_choice_init(&r->strand.choice, request, 0);
     return r;
 }
@@ -57,14 +62,20 @@ void openai_response_destroy(openai_response *r)
     openai_choice_free(&r->strand.choice);
     buffer_free(&r->head);
     free(r->error);
+    free(r->id);
     free(r);
+}
+
+const char *openai_response_id(const openai_response *r)
+{
+    return r->id;
 }
 
 bool openai_response_take(openai_response *r, const cluster_output *output)
 {
     if (output->finish == TOKEN_FINISH_ERROR || output->finish == TOKEN_FINISH_ABORT) {
         r->error = mem_alloc(1, sizeof *r->error);
-        openai_refuse(r->error, 500, NULL, "%s",
+        openai_refuse(r->error, output->is_transient ? 503 : 500, NULL, "%s",
                       output->error ? output->error : "The server gave up on this request.");
         return true;
     }

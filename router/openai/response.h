@@ -11,6 +11,8 @@ typedef struct openai_response openai_response;
 openai_response *openai_response_create(const openai_request *request, const char *id);
 void openai_response_destroy(openai_response *response);
 
+const char *openai_response_id(const openai_response *response);
+
 /* Returns false if a stop string has ended the reply. */
 bool openai_response_take(openai_response *response, const cluster_output *output);
 
