@@ -12,7 +12,6 @@ import http.client
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import tempfile
@@ -20,6 +19,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from signal import SIGCONT, SIGINT, SIGTERM
 
 BIN = Path(os.environ.get("BATON_BIN", Path(__file__).resolve().parent.parent / "build/bin"))
 SMOLLM2_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -120,9 +120,9 @@ class Process:
         self.popen.kill()
         self.wait()
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=SIGTERM):
         """Ends it politely, shows its log to pytest, and returns its exit status."""
-        self.signal(signal.SIGCONT)
+        self.signal(SIGCONT)
         self.signal(number)
         try:
             return self.wait()
@@ -308,7 +308,7 @@ class Cluster(Client):
     def __exit__(self, error, *_):
         running = [process for process in self.processes if process.alive]
         # SIGINT, so that none of them drains.
-        statuses = {each.pid: each.stop(signal.SIGINT) for each in reversed(self.processes)}
+        statuses = {each.pid: each.stop(SIGINT) for each in reversed(self.processes)}
         assert error or all(statuses[process.pid] == 0 for process in running), statuses
 
     def start(self, program, *args, env=None):
