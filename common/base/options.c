@@ -60,13 +60,13 @@ static status parse_limit(const option *row, const char *text, uint32_t *out)
     return STATUS_OK;
 }
 
-static status parse_seconds(const char *text, uint64_t *out_ns)
+static status parse_seconds(const char *text, bool takes_zero, uint64_t *out_ns)
 {
     double seconds;
     const char *rest = read_decimal(text, &seconds);
-    if (!rest || *rest || seconds < 1e-9 || seconds > MAX_SECONDS)
-        return FAIL(STATUS_INVALID, "give a number of seconds above 0 and up to %d, such as 2.5",
-                    MAX_SECONDS);
+    if (!rest || *rest || seconds < (takes_zero ? 0 : 1e-9) || seconds > MAX_SECONDS)
+        return FAIL(STATUS_INVALID, "give a number of seconds %s up to %d, such as 2.5",
+                    takes_zero ? "from 0" : "above 0 and", MAX_SECONDS);
     *out_ns = (uint64_t)llround(seconds * NS_PER_S);
     return STATUS_OK;
 }
@@ -108,7 +108,8 @@ static status store(const option_group *group, const option *row, const char *te
     case OPTION_LIMIT:
         return parse_limit(row, text, field);
     case OPTION_SECONDS:
-        return parse_seconds(text, field);
+    case OPTION_WAIT:
+        return parse_seconds(text, row->type == OPTION_WAIT, field);
     case OPTION_SHARE:
         return parse_share(text, field);
     case OPTION_TEXT:

@@ -14,6 +14,7 @@ typedef enum {
     OPTION_COUNT,   /* uint32_t within [min, max]; 32k is 32000 and 32K is 32768. */
     OPTION_LIMIT,   /* The same, or OPTION_AUTO for "auto" and vLLM's "-1". */
     OPTION_SECONDS, /* uint64_t nanoseconds, from a positive decimal number of seconds. */
+    OPTION_WAIT,    /* The same, or 0. */
     OPTION_SHARE,   /* double, above 0 and up to 1. */
     OPTION_TEXT,    /* const char *, pointing into argv. */
     OPTION_LIST,    /* option_list: the words up to the next flag; repeating the flag adds more. */

@@ -275,8 +275,8 @@ static bool parse_command_line(process *p, worker_options *options, int argc, ch
         {.title = "Moving KV", .options = kvx_flags, .target = &options->transfer},
         {.title = "Receiving KV", .options = role->options, .target = options},
     };
-    const option_command command = {role->usage, role->about, &options->model, groups,
-                                    COUNT_OF(groups) - !role->options};
+    const option_command command = {role->usage, role->about, &options->model,
+                                    NULL,        groups,      COUNT_OF(groups) - !role->options};
     if (!options_parse(&command, argc, argv, &p->exit_status))
         return false;
     status result = check_options(p, options) == STATUS_OK ? role->check(&p->worker, &p->local)

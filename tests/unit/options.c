@@ -12,7 +12,7 @@
 typedef struct {
     bool cache, eager;
     uint32_t length;
-    uint64_t timeout_ns;
+    uint64_t timeout_ns, linger_ns;
     const char *host;
     option_list keys;
     int mode;
@@ -25,6 +25,7 @@ static const option table[] = {
     {"eager", NULL, NULL, "", OPTION_SWITCH, FIELD(eager)},
     {"max-len", "N", "7", "", OPTION_COUNT, FIELD(length), 2, 1 << 24},
     {"timeout", "SECONDS", "30", "", OPTION_SECONDS, FIELD(timeout_ns)},
+    {"linger", "SECONDS", "1", "", OPTION_WAIT, FIELD(linger_ns)},
     {"host", "HOST", NULL, "", OPTION_TEXT, FIELD(host)},
     {"key", "KEY...", NULL, "", OPTION_LIST, FIELD(keys)},
     {"mode", "auto|always|never", "never", "", OPTION_CHOICE, FIELD(mode)},
@@ -51,7 +52,7 @@ static int parse(const char *line)
         {.title = "Plain", .options = table, .target = &plain},
         {.title = "Pool", .options = table, .target = &pool, .prefix = "pool-", .given = &given},
     };
-    option_command command = {"test MODEL", "A test.", &model, groups, COUNT_OF(groups)};
+    option_command command = {"test MODEL", "A test.", &model, NULL, groups, COUNT_OF(groups)};
     int exit_status;
     return options_parse(&command, argc, argv, &exit_status) ? -1 : exit_status;
 }
@@ -113,6 +114,8 @@ static void numbers_are_read_exactly(void **state)
     }
     accepts("m --timeout .25");
     assert_int_equal(plain.timeout_ns, 250000000);
+    accepts("m --linger 0");
+    assert_int_equal(plain.linger_ns, 0);
 }
 
 static void bad_values_are_named_with_the_remedy(void **state)
@@ -128,6 +131,7 @@ static void bad_values_are_named_with_the_remedy(void **state)
         free(message);
     }
     refuses("m --timeout 0", "--timeout 0: give a number of seconds");
+    refuses("m --linger -1", "--linger -1: give a number of seconds from 0");
     refuses("m --timeout inf", "--timeout inf: give a number of seconds");
     refuses("m --timeout 5s", "--timeout 5s: give a number of seconds");
     refuses("m --mode al", "--mode al: give one of auto|always|never");
