@@ -3,6 +3,7 @@
 #ifndef BENCH_COMMANDS_H
 #define BENCH_COMMANDS_H
 
+int bench_cluster(int argc, char **argv);
 int bench_kernels(int argc, char **argv);
 int bench_links(int argc, char **argv);
 int bench_serve(int argc, char **argv);

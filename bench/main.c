@@ -3,6 +3,7 @@
 #include "bench/commands.h"
 
 static const subcommand commands[] = {
+    {"cluster", bench_cluster, "Measure failover, overload, and when splitting pays."},
     {"kernels", bench_kernels, "Time the CPU kernels, as shares of this machine's peak."},
     {"links", bench_links, "Compare Ethernet with InfiniBand for KV, and write a page."},
     {"serve", bench_serve, "Load an OpenAI endpoint, as `vllm bench serve` does."},
