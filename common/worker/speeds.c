@@ -15,6 +15,9 @@
 /* Reading the weights costs between one row's arithmetic and that of so many. */
 #define MAX_STEP_ROWS 4096.0
 
+/* Less than this may vanish in a step's noise, so all of a surprise is not put down to it. */
+#define TELLING_WORK 256.0
+
 #define STALE_MS 30000
 #define HALF_LIFE_MS 2000.0
 
@@ -39,6 +42,7 @@ static void start_afresh(worker_speed *speed, double deviation_ns)
 {
     speed->variance = square(deviation_ns);
     speed->is_known = true;
+    speed->age_ms = 0;
 }
 
 /* A guess may be out by any factor, so the step that first shows a speed also sets its scale. */
@@ -53,7 +57,7 @@ static void meet(worker_speeds *s, double work, double duration_ns)
     if (!s->step.is_known)
         start_afresh(&s->step, 2 * (meets_work ? s->step.ns : fmax(s->step.ns, duration_ns)));
     if (meets_work)
-        start_afresh(&s->work, 2 * fmax(s->work.ns, duration_ns / work));
+        start_afresh(&s->work, 2 * fmax(s->work.ns, duration_ns / (work + TELLING_WORK)));
 }
 
 static void correct(worker_speeds *s, double work, double duration_ns)
