@@ -11,6 +11,9 @@
 /* How often a decode worker is told that its wait is an honest one. */
 #define PROGRESS_NS (200 * NS_PER_MS)
 
+/* A prompt does not queue behind one that is so many times its length. */
+enum { FAR_LONGER = 4 };
+
 typedef struct prefiller_job {
     TAILQ_ENTRY(prefiller_job) link;
     uint32_t router;
@@ -24,6 +27,7 @@ typedef struct prefiller_job {
     bool is_computed;       /* The router has been told so. */
     uint64_t spoke_ns;      /* When the decode worker last heard of it. */
     uint32_t packing_count; /* Frames that are being read from its pages. */
+    uint32_t passed_count;  /* Tokens that went ahead of it to the pool, or of its next frame. */
     bool is_forgotten;      /* It has left the list, and lingers only for those frames. */
     uint32_t next_token[];  /* For each layer: the first that has not been posted. */
 } job;
@@ -75,25 +79,66 @@ static void commit(prefiller *p, job *j)
     finish(p, j, WIRE_FAULT_NONE);
 }
 
-/* Posts what is in the pages and fits the ring. True once all of the prompt has been sent. */
-static bool send_frames(prefiller *p, job *j, uint64_t now_ns)
+/* Frames */
+
+static uint32_t unsent_tokens(const prefiller *p, const job *j)
 {
-    const engine_sequence *sequence = j->sequence;
-    uint32_t row_bytes = compute_kv_row_bytes(&p->kv);
-    for (uint32_t layer = 0; layer < p->kv.layer_count; layer++) {
-        uint32_t end = layer < p->stored_count ? sequence->planned_count : sequence->computed_count;
-        for (uint32_t *next = &j->next_token[layer]; *next < end;) {
-            uint32_t count = MIN(end - *next, KVX_FRAME_BYTES / row_bytes);
-            compute_kv_span span = {sequence->pages, layer, *next, count};
-            kvx_label label = {j->grant, layer, *next, count, .size_bytes = count * row_bytes};
-            if (!p->actions.post(p->actions.user, j->decode, &span, &label, j))
-                return false;
-            *next += count;
-            j->packing_count++;
-            j->spoke_ns = now_ns;
-        }
+    return j->prompt->token_count - j->next_token[p->kv.layer_count - 1];
+}
+
+/* The end of the tokens that have this layer in their pages. */
+static uint32_t stored_end(const prefiller *p, const job *j, uint32_t layer)
+{
+    return layer < p->stored_count ? j->sequence->planned_count : j->sequence->computed_count;
+}
+
+/* No layer is ever posted further than the one before it. So if any is behind, the last layer is,
+ * or the last that the step under way has stored. */
+static bool has_frame(const prefiller *p, const job *j)
+{
+    uint32_t last = p->kv.layer_count - 1, newest = MAX(p->stored_count, 1) - 1;
+    return j->sequence && (j->next_token[last] < stored_end(p, j, last) ||
+                           j->next_token[newest] < stored_end(p, j, newest));
+}
+
+static compute_kv_span next_frame(const prefiller *p, const job *j)
+{
+    uint32_t layer = 0;
+    while (j->next_token[layer] >= stored_end(p, j, layer))
+        layer++;
+    uint32_t first = j->next_token[layer], most = KVX_FRAME_BYTES / compute_kv_row_bytes(&p->kv);
+    return (compute_kv_span){j->sequence->pages, layer, first,
+                             MIN(stored_end(p, j, layer) - first, most)};
+}
+
+/* As with rows in the engine, the shortest goes first, but the oldest has its share. */
+static job *whose_turn(const prefiller *p, job *oldest)
+{
+    job *shortest = oldest;
+    if (oldest->passed_count >= (ENGINE_OLDEST_SHARE - 1) * next_frame(p, oldest).token_count)
+        return oldest;
+    for (job *j = TAILQ_NEXT(oldest, link); j; j = TAILQ_NEXT(j, link))
+        if (j->decode == oldest->decode && unsent_tokens(p, j) < unsent_tokens(p, shortest) &&
+            has_frame(p, j))
+            shortest = j;
+    return shortest;
+}
+
+/* Fills a pair's ring, for as long as this prompt has anything in its pages to send. */
+static void send_frames(prefiller *p, job *oldest, uint64_t now_ns)
+{
+    while (has_frame(p, oldest)) {
+        job *j = whose_turn(p, oldest);
+        compute_kv_span span = next_frame(p, j);
+        kvx_label label = {j->grant, span.layer, span.first_token, span.token_count,
+                           .size_bytes = span.token_count * compute_kv_row_bytes(&p->kv)};
+        if (!p->actions.post(p->actions.user, j->decode, &span, &label, j))
+            return;
+        j->next_token[span.layer] += span.token_count;
+        j->packing_count++;
+        j->spoke_ns = now_ns;
+        oldest->passed_count = j == oldest ? 0 : oldest->passed_count + span.token_count;
     }
-    return sequence->computed_count == j->prompt->token_count && j->packing_count == 0;
 }
 
 /* A prompt that the last step has not reached, nor any before it, has been waiting until now. */
@@ -122,40 +167,58 @@ static void send_all(prefiller *p, uint64_t now_ns)
         if (!j->sequence)
             continue;
         tell_if_computed(p, j);
-        if (send_frames(p, j, now_ns))
+        send_frames(p, j, now_ns);
+        if (j->is_computed && unsent_tokens(p, j) == 0 && j->packing_count == 0)
             commit(p, j);
     }
 }
 
-static uint64_t unsent_tokens(const prefiller *p, uint64_t decode)
+/* Pages */
+
+/* Only older prompts count, so that none waits for ever. */
+static bool pair_is_busy(const prefiller *p, const job *j)
 {
-    uint64_t count = 0;
-    const job *j;
-    TAILQ_FOREACH (j, &p->jobs, link)
+    uint64_t count = 0, far_longer = (uint64_t)FAR_LONGER * unsent_tokens(p, j);
+    for (const job *older = TAILQ_FIRST(&p->jobs); older != j && count < p->pair_tokens;
+         older = TAILQ_NEXT(older, link))
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE to the head.
-        if (j->sequence && j->decode == decode)
-            count += j->prompt->token_count - j->next_token[p->kv.layer_count - 1];
-    return count;
+        if (older->decode == j->decode && unsent_tokens(p, older) < far_longer)
+            count += unsent_tokens(p, older);
+    return count >= p->pair_tokens;
 }
 
-/* Routers keep within their credits, so a prompt that finds the pool full waits only for pages
- * that are on their way back. Returns true if any prompt got its pages. */
+/* Those that pass take pages that it is waiting for, so there is an end to them. */
+static bool may_pass(const job *j, const job *blocked)
+{
+    uint64_t length = blocked->prompt->token_count;
+    return (uint64_t)FAR_LONGER * j->prompt->token_count <= length &&
+           blocked->passed_count < (ENGINE_OLDEST_SHARE - 1) * length;
+}
+
+/* A prompt that finds the pool full waits only for pages that are on their way back. Returns true
+ * if any prompt got its pages. */
 static bool admit_waiting(prefiller *p, uint64_t now_ns)
 {
     bool admitted = false;
+    job *blocked = NULL;
     for (job *j = TAILQ_FIRST(&p->jobs), *next; j; j = next) {
         next = TAILQ_NEXT(j, link);
-        if (j->sequence || unsent_tokens(p, j->decode) >= p->pair_tokens)
+        if (j->sequence || (blocked && !may_pass(j, blocked)) || pair_is_busy(p, j))
             continue;
         status result = engine_admit(p->engine, j->prompt, ENGINE_FILL, j, &j->sequence);
-        if (result == STATUS_AGAIN)
-            break;
         if (result == STATUS_OK) {
             engine_resume(p->engine, j->sequence, j->sequence->cached_count);
             j->started_ns = now_ns;
+            j->passed_count = 0;
+            if (blocked)
+                blocked->passed_count += j->prompt->token_count;
             admitted = true;
-        } else {
+        } else if (result != STATUS_AGAIN) {
             finish(p, j, WIRE_FAULT_REFUSED);
+        } else if (blocked) {
+            break;
+        } else {
+            blocked = j;
         }
     }
     return admitted;
@@ -180,6 +243,8 @@ static void show_progress(prefiller *p, uint64_t now_ns)
             j->spoke_ns = now_ns;
         }
 }
+
+/* Messages */
 
 static void take(prefiller *p, uint32_t router, const wire_message *message, uint64_t now_ns)
 {

@@ -26,8 +26,9 @@ typedef struct {
     void *user;
 } prefiller_actions;
 
-/* A pair's next prompt gets no pages while the pair has pair_tokens or more still to send, so
- * that one slow decode worker cannot pin the pool. */
+/* A prompt gets no pages while older ones have pair_tokens or more still to send to its decode
+ * worker, so that a slow one cannot pin the pool. Those that are far longer do not count: it passes
+ * them, and so do its frames. */
 prefiller *prefiller_create(engine *e, const compute_kv_group *kv, uint32_t pair_tokens,
                             const prefiller_actions *actions);
 void prefiller_destroy(prefiller *p); /* Once every router is lost and every frame packed. */

@@ -18,6 +18,10 @@ typedef struct engine engine;
 
 enum { ENGINE_MAX_DEPTH = 2 };
 
+/* Of the rows that a step has for prompts, one in so many is the oldest prompt's. So however many
+ * pass it, a prompt takes at most so many times the steps that it would take in a plain queue. */
+enum { ENGINE_OLDEST_SHARE = 4 };
+
 typedef struct {
     uint32_t page_tokens, page_count;
     uint32_t max_sequences, max_context, vocab_size;
@@ -91,10 +95,10 @@ void engine_resume(engine *e, engine_sequence *sequence, uint32_t computed_count
  * under way use them; then they are when the last of those is done. */
 void engine_release(engine *e, engine_sequence *sequence);
 
-/* Plans the next step, or returns NULL if nothing can run. Running streams come first, then
- * prompts in order of admission; streams that do not all fit take turns, with each other and with
- * the prompts. May preempt, youngest first, but never a sequence that is parked or filling: a
- * stream may sit out until those are resumed or released.
+/* Plans the next step, or returns NULL if nothing can run. Running streams come first, then the
+ * oldest prompt's share, then prompts by how little is left of them; streams that do not all fit
+ * take turns, with each other and with the prompts. May preempt, youngest first, but never a
+ * sequence that is parked or filling: a stream may sit out until those are resumed or released.
  *
  * Fewer than `depth` steps must be under way. If one is, the tokens that it draws appear in the
  * new step as COMPUTE_PENDING, and nothing is preempted: short of pages, the result is NULL. */

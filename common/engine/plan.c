@@ -133,19 +133,46 @@ static void add_streams(const engine *e, step *t)
             add_rows(t, s, 1);
 }
 
+static uint32_t rows_wanted(const sequence *s)
+{
+    return is_prompt(s) ? rows_left(s) - s->dealt_count : 0;
+}
+
+/* Gives it up to `count` rows, and returns how many. */
+static uint32_t deal(sequence *s, uint32_t count)
+{
+    count = MIN(count, rows_wanted(s));
+    s->dealt_count += count;
+    return count;
+}
+
+/* The oldest among equals, or NULL. */
+static sequence *shortest_prompt(const engine *e)
+{
+    sequence *shortest = NULL, *s;
+    TAILQ_FOREACH (s, &e->by_age, by_age)
+        if (rows_wanted(s) && (!shortest || rows_wanted(s) < rows_wanted(shortest)))
+            shortest = s;
+    return shortest;
+}
+
 /* Returns false if a prompt is waiting and there is no row for any. */
 static bool add_prompts(const engine *e, step *t, uint32_t limit)
 {
-    uint32_t allowed = MIN(limit, spare_rows(e, t)), left = allowed;
-    sequence *s;
-    TAILQ_FOREACH (s, &e->by_age, by_age) {
-        if (!is_prompt(s))
-            continue;
-        if (left == 0)
-            return allowed > 0;
-        uint32_t count = MIN(rows_left(s), left);
-        add_rows(t, s, count);
-        left -= count;
+    uint32_t left = MIN(limit, spare_rows(e, t));
+    sequence *oldest = TAILQ_FIRST(&e->by_age);
+    while (oldest && !is_prompt(oldest))
+        oldest = TAILQ_NEXT(oldest, by_age);
+    if (!oldest || left == 0)
+        return !oldest;
+
+    left -= deal(oldest, howmany(left, ENGINE_OLDEST_SHARE));
+    for (sequence *s; left && (s = shortest_prompt(e));)
+        left -= deal(s, left);
+    for (sequence *s = oldest; s; s = TAILQ_NEXT(s, by_age)) {
+        if (s->dealt_count)
+            add_rows(t, s, s->dealt_count);
+        s->dealt_count = 0;
     }
     return true;
 }

@@ -16,6 +16,7 @@ typedef struct sequence {
     uint32_t step_count;       /* Those under way that it has rows in. */
     uint32_t queued_count;     /* Tokens that have their KV once all of those are done. */
     uint32_t last_sample;      /* In the newest of them: the one that draws, if any does. */
+    uint32_t dealt_count;      /* Rows of prompt in the step that is being planned. */
     uint32_t page_count;       /* That it holds. */
     uint32_t final_page_count; /* That it holds at its longest. */
     uint32_t named_count;      /* Its first pages, which it has found or published... */

@@ -251,6 +251,52 @@ static void a_stream_limits_the_rows_of_prompts(void **state)
     assert_int_equal(step(), 16);
 }
 
+static void short_prompts_pass_a_long_one_shortest_first(void **state)
+{
+    (void)state;
+    start(80, 16, 4);
+    engine_sequence *oldest = launch(request(0, 100, 0), ENGINE_FILL);
+    assert_int_equal(step(), 16);
+    engine_sequence *longer = launch(request(200, 90, 0), ENGINE_FILL);
+    engine_sequence *middling = launch(request(300, 20, 0), ENGINE_FILL);
+    launch(request(400, 7, 1), ENGINE_GENERATE);
+    assert_int_equal(step(), 16);
+    assert_ptr_equal(last_event.user, counting + 400);
+    assert_int_equal(oldest->computed_count, 16 + 4);
+    assert_int_equal(middling->computed_count, 16 - 4 - 7);
+    assert_int_equal(longer->computed_count, 0);
+}
+
+static void equal_prompts_finish_one_by_one(void **state)
+{
+    (void)state;
+    start(80, 16, 4);
+    engine_sequence *prompts[3];
+    for (uint32_t i = 0; i < COUNT_OF(prompts); i++)
+        prompts[i] = launch(request(100 * i, 2 * 16, 0), ENGINE_FILL);
+    for (uint32_t i = 0; i < COUNT_OF(prompts); i++) {
+        assert_int_equal(prompts[i]->computed_count, 0);
+        assert_int_equal(step() + step(), 2 * 16);
+        assert_int_equal(prompts[i]->computed_count, 2 * 16);
+    }
+}
+
+static void endless_short_prompts_do_not_starve_long_ones(void **state)
+{
+    (void)state;
+    start(100, 16, 4);
+    engine_sequence *first = launch(request(0, 80, 0), ENGINE_FILL);
+    engine_sequence *second = launch(request(100, 120, 0), ENGINE_FILL);
+    for (uint32_t i = 0; i < (80 + 120) / 4; i++) {
+        while (engine_get_usage(e).sequence_count < 8)
+            launch(request(300 + i, 3, 1), ENGINE_GENERATE);
+        assert_int_equal(step(), 16);
+    }
+    assert_int_equal(first->computed_count, 80);
+    assert_int_equal(second->computed_count, 120);
+    assert_in_range(event_counts[ENGINE_DREW], 190, 200);
+}
+
 static void streams_and_prompts_take_turns_at_too_few_rows(void **state)
 {
     (void)state;
@@ -412,6 +458,9 @@ int main(void)
         cmocka_unit_test_teardown(evicts_the_tail_of_the_least_recently_used, stop),
         cmocka_unit_test_teardown(touches_no_more_pages_than_it_must, stop),
         cmocka_unit_test_teardown(a_stream_limits_the_rows_of_prompts, stop),
+        cmocka_unit_test_teardown(short_prompts_pass_a_long_one_shortest_first, stop),
+        cmocka_unit_test_teardown(equal_prompts_finish_one_by_one, stop),
+        cmocka_unit_test_teardown(endless_short_prompts_do_not_starve_long_ones, stop),
         cmocka_unit_test_teardown(streams_and_prompts_take_turns_at_too_few_rows, stop),
         cmocka_unit_test_teardown(what_was_preempted_does_not_come_straight_back, stop),
         cmocka_unit_test_teardown(a_stream_waits_for_pages_that_are_parked, stop),

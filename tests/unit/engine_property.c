@@ -41,7 +41,7 @@ typedef struct {
 
 typedef struct {
     uint32_t finishes, preemptions, cached_tokens, scores, orphans, hand_offs, refusals;
-    uint32_t errors, failed_fills, pending_rows, void_pending_rows;
+    uint32_t errors, failed_fills, pending_rows, void_pending_rows, passes;
 } tally;
 
 typedef struct {
@@ -438,11 +438,45 @@ static void check_token(const world *w, const client *c, uint32_t token)
     assert_int_equal(sample->position, c->queued_count);
 }
 
+static uint32_t prompt_rows_left(const client *c)
+{
+    return c->stage != RUNNING || is_stream(c) ? 0 : c->request.token_count - c->queued_count;
+}
+
+/* The oldest prompt has its share, and no other gets a row while a shorter one is left wanting. */
+static void check_fairness(world *w, const compute_batch *batch)
+{
+    uint32_t rows[CLIENTS] = {0}, row_count = 0;
+    for (uint32_t i = 0; i < batch->sequence_count; i++) {
+        const client *c = owner_of(w, &batch->sequences[i]);
+        if (!is_stream(c))
+            row_count += rows[c - w->clients] = batch->sequences[i].row_count;
+    }
+    const client *oldest = NULL;
+    for (const client *c = w->clients; c < w->clients + CLIENTS; c++)
+        if (prompt_rows_left(c) && (!oldest || c->admission < oldest->admission))
+            oldest = c;
+
+    for (uint32_t i = 0; i < CLIENTS; i++) {
+        uint32_t left = prompt_rows_left(&w->clients[i]);
+        if (&w->clients[i] == oldest) {
+            assert_true(rows[i] == left || rows[i] * ENGINE_OLDEST_SHARE >= row_count);
+        } else if (rows[i]) {
+            for (uint32_t j = 0; j < CLIENTS; j++) {
+                uint32_t other = prompt_rows_left(&w->clients[j]);
+                assert_true(other >= left || rows[j] == other);
+                w->tally->passes += other > rows[j] && &w->clients[j] == oldest;
+            }
+        }
+    }
+}
+
 static void take_step(world *w, const engine_step *step)
 {
     const compute_batch *batch = &step->batch;
     flight f = {.step = step};
     uint32_t row_count = 0, stream_count = 0;
+    check_fairness(w, batch);
     for (uint32_t i = 0; i < batch->sequence_count; i++) {
         const compute_sequence *s = &batch->sequences[i];
         client *c = f.members[i] = owner_of(w, s);
@@ -567,6 +601,7 @@ static void pages_and_results_are_right_in_any_order_of_events(void **state)
                                seen.orphans,  seen.hand_offs,   seen.refusals,      seen.errors};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         assert_in_range(counts[i], 200, UINT32_MAX);
+    assert_in_range(seen.passes, 200, UINT32_MAX);
     assert_in_range(seen.failed_fills, 20, UINT32_MAX);
     assert_true(depth == 1 ? seen.pending_rows == 0 : seen.void_pending_rows >= 200);
 }
