@@ -51,6 +51,7 @@ cluster_limits cluster_get_limits(const cluster *c);
 
 /* Whether a worker with that pid is loading, ready or draining. */
 bool cluster_has_process(const cluster *c, uint32_t pid);
+bool cluster_has_ready_process(const cluster *c, uint32_t pid); /* The same, but not loading. */
 
 typedef struct {
     const token_request *request; /* Within the limits. */
@@ -64,6 +65,9 @@ typedef struct {
  * worker is ready, or about to be. */
 status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
                       cluster_request **out);
+
+/* Counts a request that the caller turned away, for either of those reasons. */
+void cluster_count_refusal(cluster *c, status why);
 
 /* Ends a request everywhere. Its listener is not called again. */
 void cluster_cancel(cluster *c, cluster_request *request, uint64_t now_ns);

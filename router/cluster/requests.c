@@ -1,111 +1,132 @@
 /* The life of a request. The router holds its prompt and output, so KV anywhere is only a cache.
  *
- *   queued --ADMIT--> asked --ADMITTED--> running --last token, cancel, lost worker--> gone
- *     ^------REFUSED----'                   | |
- *     '------------------PREEMPTED----------' '- with a grant: PREFILL, until SENT or RECEIVED
+ *   queued --ADMIT--> asked --ADMITTED--> running --last token, cancel, third strike--> gone
+ *     ^------REFUSED----'                    |
+ *     '----PREEMPTED, or its worker goes-----'
  *
  * Each ADMIT is a new attempt, and word of any earlier attempt is dropped. */
 #include <assert.h>
-#include <inttypes.h>
-#include <string.h>
 
-#include "base/clock.h"
-#include "base/log.h"
 #include "base/mem.h"
 #include "router/cluster/state.h"
 
-#define PREFILL WIRE_ROLE_PREFILL
-#define DECODE WIRE_ROLE_DECODE
-
 enum { SLOT_BITS = 24, SLOT_MASK = (1 << SLOT_BITS) - 1 };
 
-static void tell(const cluster_request *r, wire_role role, wire_message message)
+void request_tell(const cluster_request *r, wire_role role, wire_message message)
 {
     message.request = r->id;
     message.attempt = r->attempt;
-    r->at[role]->send(r->at[role]->peer, &message);
+    member_send(r->at[role], &message);
 }
 
 /* Where a request is */
 
-/* A request that comes back is older than most that wait, so its place is near the head. */
-static void requeue(cluster *c, cluster_request *r)
-{
-    cluster_request *younger;
-    TAILQ_FOREACH (younger, &c->queue, links[DECODE])
-        if (younger->id > r->id)
-            break;
-    if (younger)
-        TAILQ_INSERT_BEFORE(younger, r, links[DECODE]);
-    else
-        TAILQ_INSERT_TAIL(&c->queue, r, links[DECODE]);
-    c->queued_count++;
-}
-
-static void dequeue(cluster *c, cluster_request *r)
-{
-    TAILQ_REMOVE(&c->queue, r, links[DECODE]);
-    c->queued_count--;
-}
-
-static void attach(cluster_request *r, cluster_member *m)
+void request_attach(cluster_request *r, cluster_member *m)
 {
     r->at[m->role] = m;
     TAILQ_INSERT_TAIL(&m->requests, r, links[m->role]);
     m->request_count++;
+    m->last_turn = ++m->cluster->turn_count;
 }
 
-static void detach(cluster_request *r, wire_role role)
+void request_detach(cluster_request *r, wire_role role)
 {
     cluster_member *m = r->at[role];
     r->at[role] = NULL;
     TAILQ_REMOVE(&m->requests, r, links[role]);
     m->request_count--;
-    if (m->asked == r)
-        m->asked = NULL;
+    member_release_if_idle(m);
 }
 
-/* Returns the credit. A prefill worker that is still at work is told to stop. */
-static void leave_prefill(cluster_request *r)
+static cluster_member *who_computes(const cluster_request *r)
 {
-    if (!r->at[PREFILL])
+    return r->at[PREFILL] ? r->at[PREFILL] : r->at[DECODE];
+}
+
+void request_ask(cluster *c, cluster_request *r, const cluster_placement *placement)
+{
+    queue_remove(c, r);
+    request_attach(r, placement->decode);
+    r->placement = *placement;
+    r->attempt++;
+    r->transport = NULL;
+    if (placement->pair)
+        handoff_reserve(r);
+
+    r->is_asked = true;
+    placement->decode->asked_count++;
+    who_computes(r)->promised_work += placement->work;
+    if (r->was_refused)
+        c->insisting = r;
+    if (r->strike_count == CLUSTER_MAX_STRIKES - 1)
+        c->suspect = r;
+
+    uint64_t prefill = r->at[PREFILL] ? r->at[PREFILL]->id : 0;
+    request_tell(
+        r, DECODE,
+        (wire_message){.kind = WIRE_ADMIT, .admit = {*r->job, prefill, placement->min_tokens}});
+}
+
+static void stop_asking(cluster *c, cluster_request *r)
+{
+    if (!r->is_asked)
         return;
-    if (r->granted)
-        tell(r, PREFILL, (wire_message){.kind = WIRE_CANCEL});
-    r->at[PREFILL]->owed_tokens -= r->credit_tokens;
-    r->granted = false;
-    detach(r, PREFILL);
+    r->is_asked = false;
+    r->at[DECODE]->asked_count--;
+    who_computes(r)->promised_work -= r->placement.work;
+    if (c->insisting == r)
+        c->insisting = NULL;
+}
+
+static void leave_workers(cluster *c, cluster_request *r)
+{
+    stop_asking(c, r);
+    handoff_end(r);
+    request_detach(r, DECODE);
+    if (c->suspect == r)
+        c->suspect = NULL;
 }
 
 static void take_back(cluster *c, cluster_request *r)
 {
-    leave_prefill(r);
-    detach(r, DECODE);
-    requeue(c, r);
+    leave_workers(c, r);
+    queue_return(c, r);
+    account_enter(&r->account, CLUSTER_PHASE_QUEUE, c->now_ns);
 }
 
-static void end(cluster *c, cluster_request *r, token_finish finish, uint64_t now_ns)
+void request_resume(cluster *c, cluster_request *r, cluster_resume_reason reason)
 {
-    leave_prefill(r);
+    if (!r->is_asked)
+        account_resume(&r->account, &c->stats, reason);
+    take_back(c, r);
+}
+
+static void end(cluster *c, cluster_request *r, token_finish finish)
+{
     if (r->at[DECODE])
-        detach(r, DECODE);
+        leave_workers(c, r);
     else
-        dequeue(c, r);
-    c->stats.finish_counts[finish]++;
-    metrics_observe(&c->stats.request_seconds, clock_seconds(now_ns - r->arrived_ns));
+        queue_remove(c, r);
+    account_close(&r->account, &c->stats, r->job, finish, c->now_ns);
 
     c->slots[r->id & SLOT_MASK] = NULL;
     c->free_slots[c->free_slot_count++] = r->id & SLOT_MASK;
+    prefix_chain_free(r->keys);
     free(r->job);
     free(r);
 }
 
-static void cut_short(cluster *c, cluster_request *r, token_finish finish, uint64_t now_ns)
+static void withdraw(const cluster_request *r)
 {
     if (r->at[DECODE])
-        tell(r, DECODE, (wire_message){.kind = WIRE_CANCEL});
-    end(c, r, finish, now_ns);
-    cluster_dispatch(c);
+        request_tell(r, DECODE, (wire_message){.kind = WIRE_CANCEL});
+}
+
+static void cut_short(cluster *c, cluster_request *r, token_finish finish)
+{
+    withdraw(r);
+    end(c, r, finish);
+    queue_dispatch(c);
 }
 
 /* From the client */
@@ -124,15 +145,21 @@ static uint32_t take_slot(cluster *c)
     return c->free_slots[--c->free_slot_count];
 }
 
+/* Requests may queue while workers have places, for credit or behind one that was refused. */
+static bool is_overloaded(const cluster *c)
+{
+    return (c->queued_count >= c->config.max_queued &&
+            c->queued_count - c->config.max_queued >= cluster_open_places(c)) ||
+           c->slot_count - c->free_slot_count > SLOT_MASK;
+}
+
 status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
                       cluster_request **out)
 {
-    (void)now_ns;
-    if (!cluster_get_limits(c).vocab_size)
+    c->now_ns = now_ns;
+    if (!cluster_is_open(c))
         return FAIL(STATUS_NOT_FOUND, "no decode worker is ready; try again shortly");
-    /* Workers are asked one request at a time, so a burst queues even for one that is idle. */
-    if (c->queued_count >= c->config.max_queued + cluster_open_places(c) ||
-        c->slot_count - c->free_slot_count > SLOT_MASK)
+    if (is_overloaded(c))
         return FAIL(STATUS_AGAIN, "%u requests are already waiting; try again shortly",
                     c->queued_count);
 
@@ -142,64 +169,53 @@ status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
     r->job = token_request_copy(order->request);
     r->listener = order->listener;
     r->user = order->user;
-    r->arrived_ns = order->arrived_ns;
-    TAILQ_INSERT_TAIL(&c->queue, r, links[DECODE]);
-    c->queued_count++;
-    cluster_dispatch(c);
+    r->is_on_trust = !c->member_counts[DECODE][MEMBER_READY];
+    account_open(&r->account, order->name, order->arrived_ns);
+    queue_add(c, r);
+    queue_dispatch(c);
     *out = r;
     return STATUS_OK;
 }
 
+void cluster_count_refusal(cluster *c, status why)
+{
+    c->stats.overload_count += why == STATUS_AGAIN;
+    c->stats.no_worker_count += why == STATUS_NOT_FOUND;
+}
+
 void cluster_cancel(cluster *c, cluster_request *r, uint64_t now_ns)
 {
-    /* If this is the one that did not fit, the next may. */
-    cluster_member *m;
-    if (r == TAILQ_FIRST(&c->queue))
-        TAILQ_FOREACH (m, &c->members[DECODE], link)
-            m->full = false;
-    cut_short(c, r, TOKEN_FINISH_ABORT, now_ns);
+    c->now_ns = now_ns;
+    cut_short(c, r, TOKEN_FINISH_ABORT);
 }
 
-/* To the workers */
+/* To the client */
 
-static void ask(cluster *c, cluster_request *r, const cluster_placement *placement)
+static void deliver(cluster *c, cluster_request *r, cluster_output output)
 {
-    dequeue(c, r);
-    attach(r, placement->decode);
-    placement->decode->asked = r;
-    r->attempt++;
-
-    wire_message admit = {.kind = WIRE_ADMIT, .admit = {*r->job, 0, placement->min_tokens}};
-    if (placement->prefill) {
-        attach(r, placement->prefill);
-        placement->prefill->owed_tokens += placement->credit_tokens;
-        r->credit_tokens = placement->credit_tokens;
-        r->transport = placement->transport;
-        admit.admit.prefill = placement->prefill->id;
-    }
-    tell(r, DECODE, admit);
+    output.cached_count = r->account.cached_count;
+    bool wanted = r->listener(r->user, &output);
+    if (output.finish != TOKEN_FINISH_NONE)
+        end(c, r, wanted || !output.token ? output.finish : TOKEN_FINISH_STOP);
+    else if (!wanted)
+        cut_short(c, r, TOKEN_FINISH_STOP);
 }
 
-/* First come, first served, but a request that needs no credit passes those that wait for it. */
-void cluster_dispatch(cluster *c)
+/* The listener may cancel others, which may get this one placed, so it is withdrawn last. */
+static void fail(cluster *c, cluster_request *r, const char *error, bool is_transient)
 {
-    bool credit_awaited = false;
-    for (cluster_request *r = TAILQ_FIRST(&c->queue), *next; r; r = next) {
-        next = TAILQ_NEXT(r, links[DECODE]);
-        cluster_placement placement;
-        cluster_verdict verdict = cluster_place(c, r->job, &placement);
-        if (verdict == PLACE_AWAIT_DECODE)
-            return;
-        if (verdict == PLACE_AWAIT_CREDIT)
-            credit_awaited = true;
-        else if (!credit_awaited || !placement.prefill)
-            ask(c, r, &placement);
-    }
+    r->listener(r->user, &(cluster_output){.finish = TOKEN_FINISH_ERROR,
+                                           .error = error,
+                                           .is_transient = is_transient});
+    withdraw(r);
+    end(c, r, TOKEN_FINISH_ERROR);
 }
 
-static void recall(cluster_request *r, wire_fault fault)
+void requests_fail(cluster *c, bool (*which)(const cluster_request *r), const char *error)
 {
-    tell(r, DECODE, (wire_message){.kind = WIRE_RECALL, .recall = {fault}});
+    for (uint32_t slot = 0; slot < c->slot_count; slot++)
+        if (c->slots[slot] && (!which || which(c->slots[slot])))
+            fail(c, c->slots[slot], error, true);
 }
 
 /* From the workers */
@@ -207,103 +223,70 @@ static void recall(cluster_request *r, wire_fault fault)
 static void on_admitted(cluster *c, cluster_request *r, const wire_message *message)
 {
     wire_grant grant = message->admitted.grant;
-    r->at[DECODE]->asked = NULL;
-    if (!r->placed) {
-        r->placed = true;
-        r->cached_count = message->admitted.cached_count;
-        c->stats.prompt_tokens += r->job->prompt_count;
-        c->stats.cached_tokens += r->cached_count;
-        c->stats.split_count += grant.id != 0;
-        c->stats.local_count += grant.id == 0;
+    if (!grant.id)
+        handoff_end(r);
+    stop_asking(c, r);
+    r->was_refused = false;
+    who_computes(r)->load.backlog += r->placement.work; /* Until the worker's own figure comes. */
+    account_begin(&r->account, &c->stats, r->job, message, c->now_ns);
+    if (grant.id)
+        handoff_begin(c, r, grant);
+}
+
+static void on_refused(cluster *c, cluster_request *r)
+{
+    cluster_member *m = r->at[DECODE];
+    if (!m->refused_tokens || r->job->token_count < m->refused_tokens)
+        m->refused_tokens = r->job->token_count;
+    r->was_refused = true;
+    take_back(c, r);
+}
+
+static void acquit(cluster *c, cluster_request *r)
+{
+    r->strike_count = 0;
+    r->failed_prefill = 0;
+    if (c->suspect == r) {
+        c->suspect = NULL;
+        queue_dispatch(c);
     }
-    if (!grant.id) {
-        leave_prefill(r);
-    } else if (!r->at[PREFILL]) {
-        recall(r, WIRE_FAULT_LOST);
-    } else {
-        wire_message order = {
-            .kind = WIRE_PREFILL,
-            .prefill = {r->job->tokens, r->job->token_count - 1, {0}, r->at[DECODE]->id, grant},
-        };
-        memcpy(order.prefill.salt, r->job->salt, sizeof order.prefill.salt);
-        tell(r, PREFILL, order);
-        r->granted = true;
-    }
 }
 
-static void on_sent(cluster_request *r, wire_fault fault)
-{
-    bool awaited = r->granted;
-    r->granted = false;
-    leave_prefill(r);
-    if (awaited && fault != WIRE_FAULT_NONE)
-        recall(r, fault);
-}
-
-/* The decode worker alone decides how a hand-off ended, so each is counted once. */
-static void on_received(cluster *c, cluster_request *r, const wire_message *message)
-{
-    wire_fault fault = message->received.fault;
-    if (fault != WIRE_FAULT_NONE) {
-        c->stats.fault_counts[fault]++;
-        log_warning("a hand-off failed (%s); decode worker %016" PRIx64 " computes the prompt",
-                    cluster_fault_name(fault), r->at[DECODE]->id);
-    } else if (r->transport) {
-        r->transport->size_bytes += message->received.size_bytes;
-        r->transport->frame_count += message->received.frame_count;
-        metrics_observe(&r->transport->seconds, clock_seconds(message->received.duration_ns));
-    }
-    leave_prefill(r);
-}
-
-static void deliver(cluster *c, cluster_request *r, cluster_output output, uint64_t now_ns)
-{
-    output.cached_count = r->cached_count;
-    bool wanted = r->listener(r->user, &output);
-    if (output.finish != TOKEN_FINISH_NONE)
-        end(c, r, wanted || !output.token ? output.finish : TOKEN_FINISH_STOP, now_ns);
-    else if (!wanted)
-        cut_short(c, r, TOKEN_FINISH_STOP, now_ns);
-}
-
-static void fail(cluster *c, cluster_request *r, const char *error, uint64_t now_ns)
-{
-    deliver(c, r, (cluster_output){.finish = TOKEN_FINISH_ERROR, .error = error}, now_ns);
-}
-
-static void on_token(cluster *c, cluster_request *r, const wire_message *message, uint64_t now_ns)
+static void on_token(cluster *c, cluster_request *r, const wire_message *message)
 {
     token_request *job = r->job;
-    uint32_t output_count = job->token_count - job->prompt_count;
-    if (message->token.position != job->token_count || output_count == job->max_tokens) {
-        tell(r, DECODE, (wire_message){.kind = WIRE_CANCEL});
-        fail(c, r, "the decode worker sent a token out of turn", now_ns);
+    if (message->token.position != job->token_count ||
+        job->token_count - job->prompt_count == job->max_tokens) {
+        fail(c, r, "the decode worker sent a token out of turn", false);
         return;
     }
     token_request_append(job, message->token.result.token);
-
-    c->stats.output_tokens++;
-    if (output_count)
-        metrics_observe(&c->stats.token_gap_seconds, clock_seconds(now_ns - r->last_token_ns));
-    else
-        metrics_observe(&c->stats.first_token_seconds, clock_seconds(now_ns - r->arrived_ns));
-    r->last_token_ns = now_ns;
-    cluster_output output = {.token = &message->token.result, .finish = message->token.finish};
-    deliver(c, r, output, now_ns);
+    acquit(c, r);
+    account_token(&r->account, &c->stats, c->now_ns);
+    deliver(c, r,
+            (cluster_output){.token = &message->token.result, .finish = message->token.finish});
 }
 
-/* A request that was preempted while its prompt was being scored starts that again. */
-static void on_score(cluster *c, cluster_request *r, const wire_message *message, uint64_t now_ns)
+/* A request that is resumed while its prompt is being scored starts that again. */
+static void on_score(cluster *c, cluster_request *r, const wire_message *message)
 {
     uint32_t position = message->token.position;
     if (position != r->scored_count + 1 || position >= r->job->prompt_count)
         return;
     r->scored_count++;
-    cluster_output output = {.score = &message->token.result, .finish = message->token.finish};
-    deliver(c, r, output, now_ns);
+    acquit(c, r);
+    deliver(c, r,
+            (cluster_output){.score = &message->token.result, .finish = message->token.finish});
 }
 
-void cluster_advance(cluster_member *from, const wire_message *message, uint64_t now_ns)
+static void on_ended(cluster *c, cluster_request *r, const wire_message *message)
+{
+    cluster_output error = {.finish = TOKEN_FINISH_ERROR, .error = message->ended.reason};
+    bool is_whole = message->ended.finish == TOKEN_FINISH_LENGTH;
+    deliver(c, r, is_whole ? (cluster_output){.finish = TOKEN_FINISH_LENGTH} : error);
+}
+
+void requests_on_message(cluster_member *from, const wire_message *message)
 {
     cluster *c = from->cluster;
     uint32_t slot = message->request & SLOT_MASK;
@@ -311,69 +294,48 @@ void cluster_advance(cluster_member *from, const wire_message *message, uint64_t
     if (!r || r->id != message->request || r->attempt != message->attempt ||
         r->at[from->role] != from)
         return;
+
+    wire_kind kind = message->kind;
     if (from->role == PREFILL) {
-        if (message->kind == WIRE_SENT)
-            on_sent(r, message->sent.fault);
-        return;
-    }
-
-    switch (message->kind) {
-    case WIRE_ADMITTED:
-        if (from->asked == r)
+        if (kind == WIRE_COMPUTED || kind == WIRE_SENT)
+            handoff_on_message(c, r, message);
+    } else if (kind == WIRE_ENDED) {
+        on_ended(c, r, message);
+    } else if (r->is_asked) {
+        if (kind == WIRE_ADMITTED)
             on_admitted(c, r, message);
-        break;
-    case WIRE_REFUSED:
-        from->full = true;
-        take_back(c, r);
-        break;
-    case WIRE_PREEMPTED:
-        c->stats.preempted_count++;
-        take_back(c, r);
-        break;
-    case WIRE_RECEIVED:
-        on_received(c, r, message);
-        break;
-    case WIRE_SCORE:
-        on_score(c, r, message, now_ns);
-        break;
-    case WIRE_TOKEN:
-        on_token(c, r, message, now_ns);
-        break;
-    case WIRE_ENDED:
-        if (message->ended.finish == TOKEN_FINISH_LENGTH)
-            deliver(c, r, (cluster_output){.finish = TOKEN_FINISH_LENGTH}, now_ns);
-        else
-            fail(c, r, message->ended.reason, now_ns);
-        break;
-    default:
-        break;
+        else if (kind == WIRE_REFUSED)
+            on_refused(c, r);
+    } else if (kind == WIRE_TOKEN) {
+        on_token(c, r, message);
+    } else if (kind == WIRE_SCORE) {
+        on_score(c, r, message);
+    } else if (kind == WIRE_RECEIVED) {
+        handoff_on_message(c, r, message);
+    } else if (kind == WIRE_PREEMPTED) {
+        request_resume(c, r, CLUSTER_RESUME_PREEMPTED);
     }
 }
 
-/* Takes each list's head afresh, because a listener that is told of one failure may cancel other
- * requests. The analyser cannot see that TAILQ_REMOVE moves the head.
+/* Youngest first, so that each goes back to the very head of the queue. It takes the list's end
+ * afresh, because a listener that is told of one failure may cancel other requests. The analyser
+ * cannot see that TAILQ_REMOVE moves that end.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
-void cluster_abandon(cluster *c, const char *error, uint64_t now_ns)
+void requests_evacuate(cluster_member *gone, bool was_draining)
 {
-    for (uint32_t slot = 0; slot < c->slot_count; slot++)
-        if (c->slots[slot])
-            fail(c, c->slots[slot], error, now_ns);
-}
-
-void cluster_evacuate(cluster_member *member, uint64_t now_ns)
-{
-    cluster *c = member->cluster;
-    cluster_request *r;
-    if (member->asked)
-        take_back(c, member->asked);
-    while ((r = TAILQ_FIRST(&member->requests))) {
-        assert(r->at[member->role] == member);
-        if (member->role == PREFILL)
-            on_sent(r, WIRE_FAULT_LOST);
+    cluster *c = gone->cluster;
+    while (gone->request_count) {
+        cluster_request *r = gone->role == PREFILL ? TAILQ_FIRST(&gone->requests)
+                                                   : TAILQ_LAST(&gone->requests, cluster_requests);
+        assert(r->at[gone->role] == gone);
+        if (gone->role == PREFILL)
+            handoff_on_prefill_lost(c, r, was_draining);
+        else if (was_draining)
+            request_resume(c, r, CLUSTER_RESUME_DRAINED);
+        else if (++r->strike_count < CLUSTER_MAX_STRIKES)
+            request_resume(c, r, CLUSTER_RESUME_LOST);
         else
-            fail(c, r, "the decode worker was lost; send the request again", now_ns);
+            fail(c, r, "three workers in a row died under this request, so it is given up", false);
     }
-    while (!cluster_get_limits(c).vocab_size && (r = TAILQ_FIRST(&c->queue)))
-        fail(c, r, "the last decode worker was lost; send the request again", now_ns);
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -1,9 +1,12 @@
-#include <inttypes.h>
+#include "router/cluster/stats.h"
+
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/mem.h"
-#include "router/cluster/state.h"
 
 /* vLLM's bounds, so that its dashboards' quantiles read the same. */
 static const double first_token_bounds[] = {.001, .005, .01, .02, .04, .06,  .08, .1,
@@ -48,151 +51,90 @@ const char *cluster_fault_name(wire_fault fault)
     return names[fault];
 }
 
-/* Writes families whose samples all begin with the same labels. */
-typedef struct {
-    buffer *out;
-    buffer labels;
-    size_t common_size;
-    const char *family;
-} page;
-
-static void family(page *p, const char *name, const char *type, const char *help)
+const char *cluster_finish_name(token_finish finish)
 {
-    p->family = name;
-    buffer_truncate(&p->labels, p->common_size);
-    metrics_write_family(p->out, name, type, help);
-}
-
-static const char *labels_with(page *p, const char *name, const char *value)
-{
-    buffer_truncate(&p->labels, p->common_size);
-    metrics_add_label(&p->labels, name, value);
-    return buffer_text(&p->labels);
-}
-
-static void sample(page *p, const char *label, const char *label_value, double value)
-{
-    metrics_write_value(p->out, p->family, labels_with(p, label, label_value), value);
-}
-
-static void single(page *p, const char *name, const char *type, const char *help, double value)
-{
-    family(p, name, type, help);
-    metrics_write_value(p->out, name, buffer_text(&p->labels), value);
-}
-
-static void histogram(page *p, const char *name, const char *help, const metrics_histogram *h)
-{
-    family(p, name, "histogram", help);
-    metrics_write_histogram(p->out, name, buffer_text(&p->labels), h);
-}
-
-static void write_handoffs(page *p, const cluster_stats *stats)
-{
-    const cluster_transport_stats *first = stats->transports, *end = first + stats->transport_count;
-
-    family(p, "baton_requests_placed_total", "counter", "Requests, by where the prompt was sent.");
-    sample(p, "placement", "local", stats->local_count);
-    sample(p, "placement", "split", stats->split_count);
-
-    family(p, "baton_requests_resumed_total", "counter", "Requests queued again after they began.");
-    sample(p, "reason", "preempted", stats->preempted_count);
-
-    family(p, "baton_kv_transfer_bytes_total", "counter", "KV of committed hand-offs.");
-    for (const cluster_transport_stats *t = first; t < end; t++)
-        sample(p, "transport", t->name, t->size_bytes);
-
-    family(p, "baton_kv_transfer_frames_total", "counter", "The writes that carried that KV.");
-    for (const cluster_transport_stats *t = first; t < end; t++)
-        sample(p, "transport", t->name, t->frame_count);
-
-    family(p, "baton_kv_transfer_seconds", "histogram", "From the first frame to the commit.");
-    for (const cluster_transport_stats *t = first; t < end; t++)
-        metrics_write_histogram(p->out, p->family, labels_with(p, "transport", t->name),
-                                &t->seconds);
-
-    family(p, "baton_kv_transfer_failures_total", "counter", "Hand-offs redone by decode workers.");
-    for (wire_fault fault = WIRE_FAULT_NONE + 1; fault < WIRE_FAULT_COUNT; fault++)
-        sample(p, "reason", cluster_fault_name(fault), stats->fault_counts[fault]);
-}
-
-static void write_pair(page *p, const cluster_member *prefill, const cluster_pair *pair)
-{
-    buffer_truncate(&p->labels, 0);
-    buffer_printf(&p->labels, "prefill=\"%016" PRIx64 "\",decode=\"%016" PRIx64 "\"", prefill->id,
-                  pair->decode->id);
-    metrics_add_label(&p->labels, "transport", pair->transport->name);
-    metrics_add_label(&p->labels, "via", pair->via);
-    metrics_write_value(p->out, p->family, p->labels.data, pair->bytes_per_s);
-}
-
-static void write_pairs(page *p, const cluster *c)
-{
-    family(p, "baton_kv_pair_bytes_per_second", "gauge", "The speed of each ready pair's proof.");
-    const cluster_member *m;
-    const cluster_pair *pair;
-    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_PREFILL], link)
-        TAILQ_FOREACH (pair, &m->pairs, link)
-            if (pair->transport)
-                write_pair(p, m, pair);
-}
-
-static void write_load(page *p, const cluster *c)
-{
-    uint64_t running = 0, held_pages = 0, page_count = 0;
-    const cluster_member *m;
-    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_DECODE], link) {
-        running += m->request_count;
-        held_pages += m->load.held_pages;
-        page_count += m->limits.page_count;
-    }
-    single(p, "vllm:num_requests_running", "gauge", "Requests on decode workers.", running);
-    single(p, "vllm:num_requests_waiting", "gauge", "Requests in the router's queue.",
-           c->queued_count);
-    single(p, "vllm:kv_cache_usage_perc", "gauge", "Share of the decode workers' pages in use.",
-           (double)held_pages / MAX(page_count, 1));
-}
-
-static void write_requests(page *p, const cluster_stats *stats)
-{
-    static const char *const finish_names[TOKEN_FINISH_COUNT] = {
-        [TOKEN_FINISH_STOP] = "stop",
-        [TOKEN_FINISH_LENGTH] = "length",
-        [TOKEN_FINISH_ABORT] = "abort",
+    static const char *const names[TOKEN_FINISH_COUNT] = {
+        [TOKEN_FINISH_NONE] = "none",     [TOKEN_FINISH_STOP] = "stop",
+        [TOKEN_FINISH_LENGTH] = "length", [TOKEN_FINISH_ABORT] = "abort",
         [TOKEN_FINISH_ERROR] = "error",
     };
-    single(p, "vllm:prompt_tokens_total", "counter", "Prompt tokens.", stats->prompt_tokens);
-    single(p, "vllm:generation_tokens_total", "counter", "Output tokens.", stats->output_tokens);
-    single(p, "vllm:prefix_cache_queries_total", "counter", "Prompt tokens looked up.",
-           stats->prompt_tokens);
-    single(p, "vllm:prefix_cache_hits_total", "counter", "Prompt tokens that a decode worker had.",
-           stats->cached_tokens);
-    single(p, "vllm:num_preemptions_total", "counter", "Requests that had to give up their pages.",
-           stats->preempted_count);
-
-    family(p, "vllm:request_success_total", "counter", "Requests, by how they ended.");
-    for (token_finish finish = TOKEN_FINISH_NONE + 1; finish < TOKEN_FINISH_COUNT; finish++)
-        sample(p, "finished_reason", finish_names[finish], stats->finish_counts[finish]);
-
-    histogram(p, "vllm:time_to_first_token_seconds", "From arrival to the first token.",
-              &stats->first_token_seconds);
-    histogram(p, "vllm:inter_token_latency_seconds", "Between two tokens of one request.",
-              &stats->token_gap_seconds);
-    histogram(p, "vllm:e2e_request_latency_seconds", "From arrival to the end.",
-              &stats->request_seconds);
+    return names[finish];
 }
 
-void cluster_write_metrics(const cluster *c, buffer *text)
+/* A client may choose its request's name, so that is made one word, and no field, of the line. */
+void account_open(cluster_account *a, const char *name, uint64_t arrived_ns)
 {
-    page p = {.out = text};
-    write_handoffs(&p, &c->stats);
-    write_pairs(&p, c);
+    *a = (cluster_account){mem_printf("%s", name), arrived_ns, .since_ns = arrived_ns};
+    for (char *c = a->name; *c; c++)
+        if (!isgraph((unsigned char)*c) || *c == '=')
+            *c = '_';
+}
 
-    buffer_truncate(&p.labels, 0);
-    metrics_add_label(&p.labels, "engine", "0");
-    metrics_add_label(&p.labels, "model_name", c->config.model_name);
-    p.common_size = p.labels.size;
-    write_load(&p, c);
-    write_requests(&p, &c->stats);
-    buffer_free(&p.labels);
+void account_enter(cluster_account *a, cluster_phase phase, uint64_t now_ns)
+{
+    a->phase_ns[a->phase] += now_ns - a->since_ns;
+    a->phase = phase;
+    a->since_ns = now_ns;
+}
+
+void account_begin(cluster_account *a, cluster_stats *stats, const token_request *job,
+                   const wire_message *admitted, uint64_t now_ns)
+{
+    account_enter(a, CLUSTER_PHASE_PREFILL, now_ns);
+    if (a->has_begun)
+        return;
+    a->has_begun = true;
+    a->was_split = admitted->admitted.grant.id != 0;
+    a->cached_count = admitted->admitted.cached_count;
+    stats->prompt_tokens += job->prompt_count;
+    stats->cached_tokens += a->cached_count;
+    stats->split_count += a->was_split;
+    stats->local_count += !a->was_split;
+}
+
+void account_computed(cluster_account *a, uint64_t wait_ns, uint64_t now_ns)
+{
+    wait_ns = MIN(wait_ns, now_ns - a->since_ns);
+    a->phase_ns[CLUSTER_PHASE_QUEUE] += wait_ns;
+    a->since_ns += wait_ns;
+    account_enter(a, CLUSTER_PHASE_TRANSFER, now_ns);
+}
+
+void account_token(cluster_account *a, cluster_stats *stats, uint64_t now_ns)
+{
+    if (a->has_token)
+        metrics_observe(&stats->token_gap_seconds, clock_seconds(now_ns - a->last_token_ns));
+    else
+        metrics_observe(&stats->first_token_seconds, clock_seconds(now_ns - a->arrived_ns));
+    stats->output_tokens++;
+    a->has_token = true;
+    a->last_token_ns = now_ns;
+    account_enter(a, CLUSTER_PHASE_DECODE, now_ns);
+}
+
+void account_resume(cluster_account *a, cluster_stats *stats, cluster_resume_reason reason)
+{
+    a->resume_count++;
+    stats->resume_counts[reason]++;
+}
+
+static double phase_ms(const cluster_account *a, cluster_phase phase)
+{
+    return (double)a->phase_ns[phase] / NS_PER_MS;
+}
+
+void account_close(cluster_account *a, cluster_stats *stats, const token_request *job,
+                   token_finish finish, uint64_t now_ns)
+{
+    stats->finish_counts[finish]++;
+    metrics_observe(&stats->request_seconds, clock_seconds(now_ns - a->arrived_ns));
+    account_enter(a, a->phase, now_ns);
+    const char *placement = a->was_split ? "split" : a->has_begun ? "local" : "none";
+    log_info("request %s finish=%s placement=%s prompt=%u cached=%u output=%u resumes=%u "
+             "queue_ms=%.1f prefill_ms=%.1f transfer_ms=%.1f decode_ms=%.1f",
+             a->name, cluster_finish_name(finish), placement, job->prompt_count, a->cached_count,
+             job->token_count - job->prompt_count, a->resume_count,
+             phase_ms(a, CLUSTER_PHASE_QUEUE), phase_ms(a, CLUSTER_PHASE_PREFILL),
+             phase_ms(a, CLUSTER_PHASE_TRANSFER), phase_ms(a, CLUSTER_PHASE_DECODE));
+    free(a->name);
 }

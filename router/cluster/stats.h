@@ -7,6 +7,22 @@
 
 enum { CLUSTER_MAX_TRANSPORTS = 16 };
 
+typedef enum {
+    CLUSTER_RESUME_PREEMPTED,
+    CLUSTER_RESUME_LOST,
+    CLUSTER_RESUME_DRAINED,
+    CLUSTER_RESUME_PREFILL_LOST,
+    CLUSTER_RESUME_COUNT,
+} cluster_resume_reason;
+
+typedef enum {
+    CLUSTER_PHASE_QUEUE, /* The router's, or a prefill worker's. */
+    CLUSTER_PHASE_PREFILL,
+    CLUSTER_PHASE_TRANSFER, /* What is left of it when the prompt has been computed. */
+    CLUSTER_PHASE_DECODE,
+    CLUSTER_PHASE_COUNT,
+} cluster_phase;
+
 typedef struct {
     char name[32];
     uint64_t size_bytes, frame_count;
@@ -14,10 +30,12 @@ typedef struct {
 } cluster_transport_stats;
 
 typedef struct {
-    uint64_t local_count, split_count, preempted_count;
+    uint64_t local_count, split_count;
     uint64_t prompt_tokens, cached_tokens, output_tokens;
     uint64_t finish_counts[TOKEN_FINISH_COUNT];
     uint64_t fault_counts[WIRE_FAULT_COUNT];
+    uint64_t resume_counts[CLUSTER_RESUME_COUNT];
+    uint64_t overload_count, no_worker_count; /* Of requests that were turned away. */
     metrics_histogram first_token_seconds, token_gap_seconds, request_seconds;
     cluster_transport_stats transports[CLUSTER_MAX_TRANSPORTS];
     uint32_t transport_count;
@@ -29,5 +47,30 @@ void cluster_stats_init(cluster_stats *stats);
 cluster_transport_stats *cluster_stats_transport(cluster_stats *stats, const char *name);
 
 const char *cluster_fault_name(wire_fault fault);
+const char *cluster_finish_name(token_finish finish);
+
+/* One request's part in those counts, and where its time went. */
+typedef struct {
+    char *name;
+    uint64_t arrived_ns, last_token_ns;
+    cluster_phase phase;
+    uint64_t since_ns, phase_ns[CLUSTER_PHASE_COUNT];
+    bool has_begun, has_token;
+    bool was_split; /* When it was first admitted, as is the next. */
+    uint32_t cached_count;
+    uint32_t resume_count;
+} cluster_account;
+
+void account_open(cluster_account *a, const char *name, uint64_t arrived_ns);
+void account_enter(cluster_account *a, cluster_phase phase, uint64_t now_ns);
+void account_begin(cluster_account *a, cluster_stats *stats, const token_request *job,
+                   const wire_message *admitted, uint64_t now_ns);
+void account_computed(cluster_account *a, uint64_t wait_ns, uint64_t now_ns);
+void account_token(cluster_account *a, cluster_stats *stats, uint64_t now_ns);
+void account_resume(cluster_account *a, cluster_stats *stats, cluster_resume_reason reason);
+
+/* Logs the request's line. */
+void account_close(cluster_account *a, cluster_stats *stats, const token_request *job,
+                   token_finish finish, uint64_t now_ns);
 
 #endif

@@ -1,6 +1,7 @@
 /* The body of GET /cluster. */
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "router/cluster/state.h"
 
@@ -13,31 +14,36 @@ static void write_worker(buffer *json, const cluster_member *m)
 {
     buffer_printf(json,
                   "%s{\"id\":\"%016" PRIx64 "\",\"role\":\"%s\",\"state\":\"%s\",\"pid\":%u,"
-                  "\"running\":%u,\"pages\":{\"total\":%u,\"free\":%u,\"cached\":%u,\"held\":%u}}",
-                  separator(json), m->id, cluster_role_name(m->role),
-                  m->state == MEMBER_READY ? "ready" : "loading", m->pid, m->load.running,
-                  m->limits.page_count, m->load.free_pages, m->load.cached_pages,
-                  m->load.held_pages);
+                  "\"running\":%u,\"pages\":{\"total\":%u,\"free\":%u,\"cached\":%u,\"held\":%u},",
+                  separator(json), m->id, cluster_role_name(m->role), member_state_name(m->state),
+                  m->pid, m->load.running, m->limits.page_count, m->load.free_pages,
+                  m->load.cached_pages, m->load.held_pages);
+    buffer_printf(json,
+                  "\"loaded_percent\":%u,\"backlog_s\":%.3f,\"step_s\":%.6f,"
+                  "\"prefill_tokens_per_s\":%.0f}",
+                  m->loaded_percent, member_backlog_ns(m) / NS_PER_S,
+                  clock_seconds(m->load.step_ns),
+                  m->load.work_ns ? 1 / clock_seconds(m->load.work_ns) : 0);
 }
 
-static void write_pair(buffer *json, const cluster_member *prefill, const cluster_pair *pair)
+static void write_pair(buffer *json, const cluster_pair *pair)
 {
     buffer_printf(json,
                   "%s{\"prefill\":\"%016" PRIx64 "\",\"decode\":\"%016" PRIx64 "\","
                   "\"state\":\"%s\",\"transport\":",
-                  separator(json), prefill->id, pair->decode->id,
+                  separator(json), pair->ends[PREFILL]->id, pair->ends[DECODE]->id,
                   pair->transport ? "ready" : "connecting");
     if (pair->transport) {
         json_write_text(json, pair->transport->name);
         buffer_puts(json, ",\"via\":");
         json_write_text(json, pair->via);
         buffer_printf(json, ",\"rings\":{\"prefill\":\"%s\",\"decode\":\"%s\"}",
-                      cluster_ring_place(pair, WIRE_ROLE_PREFILL),
-                      cluster_ring_place(pair, WIRE_ROLE_DECODE));
+                      pair_ring_place(pair, PREFILL), pair_ring_place(pair, DECODE));
     } else {
         buffer_puts(json, "null,\"via\":null,\"rings\":null");
     }
-    buffer_printf(json, ",\"bytes_per_s\":%" PRIu64 "}", pair->bytes_per_s);
+    buffer_printf(json, ",\"bytes_per_s\":%" PRIu64 ",\"measured_bytes_per_s\":%.0f}",
+                  pair->bytes_per_s, pair_bytes_per_s(pair));
 }
 
 void cluster_write_view(const cluster *c, buffer *json)
@@ -49,8 +55,9 @@ void cluster_write_view(const cluster *c, buffer *json)
         TAILQ_FOREACH (m, &c->members[role], link)
             write_worker(json, m);
     buffer_puts(json, "],\"pairs\":[");
-    TAILQ_FOREACH (m, &c->members[WIRE_ROLE_PREFILL], link)
-        TAILQ_FOREACH (pair, &m->pairs, link)
-            write_pair(json, m, pair);
-    buffer_puts(json, "]}");
+    TAILQ_FOREACH (m, &c->members[PREFILL], link)
+        TAILQ_FOREACH (pair, &m->pairs, links[PREFILL])
+            write_pair(json, pair);
+    buffer_printf(json, "],\"queue\":{\"waiting\":%u,\"limit\":%u}}", c->queued_count,
+                  c->config.max_queued);
 }

@@ -1,0 +1,153 @@
+/* The cluster as a whole: whether it can serve, and what it does while it cannot. */
+#include <assert.h>
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "router/cluster/state.h"
+
+/* How long the successor of a drained worker has to say hello, before requests are turned away. */
+#define SUCCESSOR_NS (5 * NS_PER_S)
+
+static bool has_decode(const cluster *c, cluster_member_state state)
+{
+    return c->member_counts[DECODE][state] > 0;
+}
+
+void cluster_recount(cluster *c)
+{
+    const uint32_t *expected = c->config.expected;
+    c->is_assembled |= c->member_counts[PREFILL][MEMBER_READY] >= expected[PREFILL] &&
+                       c->member_counts[DECODE][MEMBER_READY] >= expected[DECODE] &&
+                       c->ready_pair_count >= (uint64_t)expected[PREFILL] * expected[DECODE];
+    if (!has_decode(c, MEMBER_READY))
+        return;
+
+    c->limits = (cluster_limits){0, UINT32_MAX, UINT32_MAX};
+    const cluster_member *m;
+    TAILQ_FOREACH (m, &c->members[DECODE], link)
+        if (m->state == MEMBER_READY) {
+            uint64_t pool_tokens = (uint64_t)m->limits.page_count * m->limits.page_tokens;
+            c->limits.vocab_size = m->limits.vocab_size;
+            c->limits.max_context = MIN(c->limits.max_context, m->limits.max_context);
+            c->limits.pool_tokens = MIN(c->limits.pool_tokens, pool_tokens);
+        }
+}
+
+static bool has_waited_out(const cluster *c)
+{
+    return !has_decode(c, MEMBER_READY) && !has_decode(c, MEMBER_DRAINING) &&
+           c->now_ns - c->vacated_ns >= c->config.resume_timeout_ns;
+}
+
+/* A worker that is drained is as a rule replaced, and so is one that the router itself started. */
+bool cluster_is_open(const cluster *c)
+{
+    if (has_decode(c, MEMBER_READY) || has_decode(c, MEMBER_DRAINING))
+        return true;
+    if (!c->limits.vocab_size || has_waited_out(c))
+        return false;
+    bool is_coming = has_decode(c, MEMBER_LOADING) || c->now_ns - c->vacated_ns < SUCCESSOR_NS;
+    return c->config.expected[DECODE] || (c->was_drained && is_coming);
+}
+
+bool cluster_is_healthy(const cluster *c)
+{
+    return c->is_assembled && has_decode(c, MEMBER_READY);
+}
+
+cluster_limits cluster_get_limits(const cluster *c)
+{
+    return cluster_is_open(c) ? c->limits : (cluster_limits){0};
+}
+
+static bool has_process(const cluster *c, uint32_t pid, cluster_member_state least)
+{
+    const cluster_member *m;
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        TAILQ_FOREACH (m, &c->members[role], link)
+            if (m->pid == pid && m->state >= least)
+                return true;
+    return false;
+}
+
+bool cluster_has_process(const cluster *c, uint32_t pid)
+{
+    return has_process(c, pid, MEMBER_LOADING);
+}
+
+bool cluster_has_ready_process(const cluster *c, uint32_t pid)
+{
+    return has_process(c, pid, MEMBER_READY);
+}
+
+/* One decode worker is enough for any cluster that has been assembled. */
+void cluster_write_progress(const cluster *c, buffer *text)
+{
+    for (wire_role role = WIRE_ROLE_COUNT; role-- > 0;) {
+        uint32_t ready = c->member_counts[role][MEMBER_READY], percent = 0;
+        uint32_t needed = MAX(c->is_assembled ? 0 : c->config.expected[role], role == DECODE);
+        if (ready >= needed)
+            continue;
+        const cluster_member *m;
+        TAILQ_FOREACH (m, &c->members[role], link)
+            if (m->state == MEMBER_LOADING)
+                percent = MAX(percent, m->loaded_percent);
+        if (c->member_counts[role][MEMBER_LOADING])
+            buffer_printf(text, "A %s worker is loading the model (%u%%).", cluster_role_name(role),
+                          percent);
+        else
+            buffer_printf(text, "Waiting for a %s worker to join.", cluster_role_name(role));
+        return;
+    }
+    buffer_printf(text, "The workers are proving their pairs (%" PRIu64 " ready).",
+                  c->ready_pair_count);
+}
+
+static bool is_on_trust(const cluster_request *r)
+{
+    return r->is_on_trust;
+}
+
+void cluster_tick(cluster *c, uint64_t now_ns)
+{
+    c->now_ns = now_ns;
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        for (cluster_member *m = TAILQ_FIRST(&c->members[role]), *next; m; m = next) {
+            next = TAILQ_NEXT(m, link);
+            member_tick(m);
+        }
+    if (has_waited_out(c))
+        requests_fail(c, NULL,
+                      "no decode worker came within --resume-timeout of the last one's going; "
+                      "send the request again");
+    else if (!cluster_is_open(c))
+        requests_fail(c, is_on_trust, "no decode worker is ready; try again shortly");
+    queue_dispatch(c);
+}
+
+void cluster_abandon(cluster *c, const char *error, uint64_t now_ns)
+{
+    c->now_ns = now_ns;
+    requests_fail(c, NULL, error);
+}
+
+cluster *cluster_create(const cluster_config *config)
+{
+    cluster *c = mem_alloc(1, sizeof *c);
+    c->config = *config;
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        TAILQ_INIT(&c->members[role]);
+    TAILQ_INIT(&c->queue);
+    cluster_stats_init(&c->stats);
+    return c;
+}
+
+void cluster_destroy(cluster *c)
+{
+    assert(c->free_slot_count == c->slot_count);
+    free(c->identity);
+    free(c->slots);
+    free(c->free_slots);
+    free(c);
+}
