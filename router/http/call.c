@@ -155,6 +155,13 @@ static void refuse_overload(openai_error *error)
     openai_refuse(error, 429, NULL, "The server's queue is full. Try again shortly.");
 }
 
+static void count_refusal(const http_backend *backend, const openai_error *error)
+{
+    if (error->code == 429 || error->code == 503)
+        cluster_count_refusal(backend->workers,
+                              error->code == 429 ? STATUS_AGAIN : STATUS_NOT_FOUND);
+}
+
 static void submit(call *c)
 {
     cluster *workers = c->backend->workers;
@@ -204,6 +211,7 @@ static void on_prepared(void *user)
         return;
     if (c->request)
         submit(c);
+    count_refusal(c->backend, &c->error);
     if (c->error.code)
         refuse(c, &c->error);
     else if (!c->request)
@@ -242,6 +250,7 @@ void http_call_start(http_backend *backend, struct evhttp_request *request, http
     check_at_door(backend, http_header(request, "Content-Type"), id, evbuffer_get_length(body),
                   &error);
     if (error.code) {
+        count_refusal(backend, &error);
         http_refuse(request, &error);
         return;
     }

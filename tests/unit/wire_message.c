@@ -38,6 +38,7 @@ static void fill(void *bytes, size_t size)
 
 static uint32_t tokens[300];
 static token_value biases[8];
+static uint64_t changes[40];
 
 static const char *any_text(void)
 {
@@ -81,8 +82,18 @@ static void make_message(wire_kind kind, wire_message *m)
         FILL(m->hello.worker), FILL(m->hello.pid);
         m->hello.role = below(WIRE_ROLE_COUNT);
         break;
+    case WIRE_LOADING:
+        m->loading.percent = below(101);
+        break;
+    case WIRE_CACHE:
+        m->cache.change_count = below(COUNT_OF(changes));
+        m->cache.changes = list(changes, m->cache.change_count);
+        break;
+    case WIRE_COMPUTED:
+        FILL(m->computed.wait_ns), FILL(m->computed.cached_count);
+        break;
     case WIRE_READY:
-        FILL(m->ready.limits), FILL(m->ready.credit_tokens);
+        FILL(m->ready.limits), FILL(m->ready.credit_tokens), FILL(m->ready.costs);
         m->ready.identity = any_text();
         m->ready.kv_address = any_text();
         break;
@@ -157,6 +168,8 @@ static void assert_same_message(const wire_message *sent, wire_message *got)
     wire_kind kind = sent->kind;
     if (kind == WIRE_READY)
         SAME_TEXT(ready.identity), SAME_TEXT(ready.kv_address);
+    if (kind == WIRE_CACHE)
+        SAME_LIST(cache.changes, cache.change_count);
     if (kind == WIRE_ENDED)
         SAME_TEXT(ended.reason);
     if (kind == WIRE_PAIRED)
@@ -179,7 +192,7 @@ static void every_field_survives_bit_for_bit(void **state)
 {
     (void)state;
     for (int round = 0; round < 300; round++) {
-        FILL(tokens), FILL(biases);
+        FILL(tokens), FILL(biases), FILL(changes);
         wire_message *sent = mem_alloc(WIRE_KIND_COUNT, sizeof *sent), got;
         buffer bytes = {0};
         for (int kind = 0; kind < WIRE_KIND_COUNT; kind++) {
@@ -275,15 +288,15 @@ static void malformed_fields_are_refused(void **state)
 {
     (void)state;
     assert_bytes_refused(BYTES("\xdc\0\3\xdd\x20\0\0\0"), "nested"); /* 2^29 elements. */
-    assert_bytes_refused(BYTES("\xdc\0\4\x10\0\0\xdf\x20\0\0\0"), "nested");
-    assert_bytes_refused(BYTES("\xdc\0\4\x0f\0\0\xc6\xff\xff\xff\xff"), "cut short");
-    assert_bytes_refused(BYTES("\xdc\0\4\x0f\0\0\xc4\3abc"), "inside an item");
-    assert_bytes_refused(BYTES("\xdc\0\5\x0f\0\0\xc4\0\xc4\1a"), "salt");
-    assert_bytes_refused(BYTES("\xdc\0\4\x0c\0\0\xa2\0a"), "NUL");
-    assert_bytes_refused(BYTES("\xdc\0\3\x10\xff\0"), "wrong type");
-    assert_bytes_refused(BYTES("\xdc\0\2\x10\0\0"), "missing");
+    assert_bytes_refused(BYTES("\xdc\0\4\x15\0\0\xdf\x20\0\0\0"), "nested");
+    assert_bytes_refused(BYTES("\xdc\0\4\x14\0\0\xc6\xff\xff\xff\xff"), "cut short");
+    assert_bytes_refused(BYTES("\xdc\0\4\x14\0\0\xc4\3abc"), "inside an item");
+    assert_bytes_refused(BYTES("\xdc\0\5\x14\0\0\xc4\0\xc4\1a"), "salt");
+    assert_bytes_refused(BYTES("\xdc\0\4\x10\0\0\xa2\0a"), "NUL");
+    assert_bytes_refused(BYTES("\xdc\0\3\x15\xff\0"), "wrong type");
+    assert_bytes_refused(BYTES("\xdc\0\2\x15\0\0"), "missing");
 
-    char token[256] = "\xdc\0\x09\7\0\0\0\0\0\0\xc4";
+    char token[256] = "\xdc\0\x09\x0a\0\0\0\0\0\0\xc4";
     token[11] = (char)((TOKEN_MAX_TOP + 1) * sizeof(token_value));
     assert_bytes_refused(token, sizeof token, "too long");
 }
@@ -291,7 +304,7 @@ static void malformed_fields_are_refused(void **state)
 static void fields_of_a_later_release_are_skipped(void **state)
 {
     (void)state;
-    static const char cancel[] = "\xdc\0\5\x10\1\2\xa3new\xcd\1\0";
+    static const char cancel[] = "\xdc\0\5\x15\1\2\xa3new\xcd\1\0";
     size_t offset;
     assert_int_equal(decode(BYTES(cancel), &offset), STATUS_OK);
     assert_int_equal(offset, sizeof cancel - 1);
@@ -301,7 +314,7 @@ static void fields_of_a_later_release_are_skipped(void **state)
 static void a_plain_token_is_these_few_bytes(void **state)
 {
     (void)state;
-    static const char expected[] = "\xdc\0\x09\7\xcc\xc8\1\x05\xcd\x12\x34\0\0\xc4\0\2";
+    static const char expected[] = "\xdc\0\x09\x0a\xcc\xc8\1\x05\xcd\x12\x34\0\0\xc4\0\2";
     buffer bytes = {0};
     wire_encode(&(wire_message){.kind = WIRE_TOKEN,
                                 .request = 200,
