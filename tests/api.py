@@ -9,6 +9,8 @@ from harness import DEADLINE_S, wait_for
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 FINISHED = "vllm:request_success_total"
+RESUMED = "baton_requests_resumed_total"
+RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"prompt": "x", "max_tokens": 1_000_000, "ignore_eos": True}
 
@@ -57,6 +59,22 @@ def both_ways(server, path=COMPLETIONS, **fields):
     assert len({event["id"] for event in events}) == 1
     assert joined(events) == choice
     return choice
+
+
+def busy_decoded(cluster):
+    """The one decode worker that has a request."""
+    (busy,) = wait_for(lambda: [w for w in cluster.workers("decode") if w["running"]], "a request")
+    return cluster.process_of(busy["pid"])
+
+
+def assert_goes_on(stream, fields, server, plain):
+    """An endless stream passes all that the server has made so far, and equals the plain one."""
+    count = int(server.metric("vllm:generation_tokens_total")) + 20
+    expected = plain.stream(**fields)
+    for _, event, right in zip(range(count), stream, expected, strict=False):
+        assert event.get("choices") == right["choices"], event
+    assert next(stream)["choices"] == next(expected)["choices"]
+    expected.close()
 
 
 def refusal(response, status=400):

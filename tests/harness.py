@@ -26,6 +26,7 @@ SMOLLM2_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEADLINE_S = 120
 TRANSPORTS = ["tcp", "shm", "ucx", "fabric"]
+ANSWER = {"temperature": 0, "max_tokens": 8, "logprobs": 2, "return_token_ids": True}
 
 # Only the CPU gives the same bits everywhere, so a test sees no GPU unless it asks for one.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -149,6 +150,11 @@ def flag_value(words, flag):
     return values[-1] if values else None
 
 
+def answer_in(reply):
+    counts = {name: reply["usage"][name] for name in ("prompt_tokens", "completion_tokens")}
+    return reply["choices"][0] | counts
+
+
 @dataclass
 class Response:
     status: int
@@ -231,10 +237,7 @@ class Client:
 
     def answer(self, **fields):
         """All that must be the same wherever a completion ran. Greedy unless told otherwise."""
-        defaults = {"temperature": 0, "max_tokens": 8, "logprobs": 2, "return_token_ids": True}
-        reply = self.complete(**defaults | fields)
-        counts = {name: reply["usage"][name] for name in ("prompt_tokens", "completion_tokens")}
-        return reply["choices"][0] | counts
+        return answer_in(self.complete(**ANSWER | fields))
 
     def status(self, path):
         """The status of a GET, or None if nothing answers."""
@@ -330,6 +333,9 @@ class Cluster(Client):
 
     def start_decoded(self, *flags, model=None, env=None):
         return self._start_worker("decoded", flags, model, env)
+
+    def process_of(self, pid):
+        return next(each for each in reversed(self.processes) if each.pid == pid)
 
     def wait_live(self):
         self.wait_status("/live", self.processes[-1])

@@ -115,11 +115,11 @@ class Relay:
         with sender, suppress(OSError), socket.create_connection(self.target) as receiver:
             for end in sender, receiver:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=_copy, args=[receiver, sender], daemon=True)
+            back = threading.Thread(target=copy, args=[receiver, sender], daemon=True)
             back.start()
             with suppress(OSError):
                 self._forward(sender, receiver, number)
-            _hang_up(receiver)
+            hang_up(receiver)
             back.join(DEADLINE_S)
 
     def _forward(self, sender, receiver, number):
@@ -131,13 +131,13 @@ class Relay:
                 receiver.sendall(self.tamper(record))
 
 
-def _hang_up(end):
+def hang_up(end):
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)
 
 
-def _copy(source, sink):
+def copy(source, sink):
     with suppress(OSError):
         while data := source.recv(1 << 16):
             sink.sendall(data)
-    _hang_up(sink)
+    hang_up(sink)

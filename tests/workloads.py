@@ -1,11 +1,15 @@
 """Seeded requests, and the answers that they get when nothing is split, cached or batched."""
 
+import http.client
 import json
 import random
+import threading
+import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from harness import serve
+from harness import ANSWER, answer_in, serve
 
 SAMPLINGS = [
     {},
@@ -38,6 +42,38 @@ def in_turn(server, batch):
 def at_once(server, batch):
     with ThreadPoolExecutor(len(batch)) as pool:
         return list(pool.map(lambda request: server.answer(**request), batch))
+
+
+@contextmanager
+def under_load(server, batch, expected, failures=()):
+    """Keeps a client busy with each request, under ever new salts so that no cache helps. It gets
+    the expected answer, or one of the `failures`: a status, or None for a broken connection."""
+    finished = threading.Event()
+
+    def client(request, right):
+        for _ in range(1_000_000):
+            last = finished.is_set()
+            body = ANSWER | request | {"cache_salt": uuid.uuid4().hex}
+            try:
+                reply = server.post("/v1/completions", body)
+            except (ConnectionError, http.client.IncompleteRead):
+                reply = None
+            if reply and reply.status == 200:
+                assert answer_in(reply.json) == right
+            else:
+                assert not last and (reply and reply.status) in failures, reply
+                time.sleep(0.01)
+            if last:
+                break
+
+    with ThreadPoolExecutor(len(batch)) as pool:
+        clients = [pool.submit(client, *case) for case in zip(batch, expected, strict=True)]
+        try:
+            yield
+        finally:
+            finished.set()
+        for each in clients:
+            each.result()
 
 
 def plain_server(model, env=None):

@@ -18,6 +18,8 @@ from api import (
     ENDLESS,
     FINISHED,
     HELLO,
+    RUNNING,
+    WAITING,
     connect,
     forced,
     raw_post,
@@ -29,7 +31,6 @@ from checkpoints import AB, CD
 from harness import Cluster, router, wait_for
 
 ABCD = {"prompt": "x", **forced(AB, CD)}
-RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 
 
 @pytest.fixture(scope="module")
@@ -228,25 +229,13 @@ def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
         assert stream.done
 
 
-def test_a_dead_worker_is_an_error_never_a_stop(long_model):
-    with one_at_a_time(long_model) as server:
-        stream = server.stream(**ENDLESS)
-        first = next(stream)
-        server.decoded.signal(signal.SIGKILL)
-        server.decoded.wait()
-        *events, last = first, *stream
-        assert all(event["choices"][0]["finish_reason"] is None for event in events)
-        assert last["error"]["code"] >= 500
-        refusal(server.post(COMPLETIONS, ABCD), 503)
-
-
 def test_a_router_that_stops_tells_its_clients(long_model):
     with one_at_a_time(long_model) as server:
         stream = server.stream(**ENDLESS)
         next(stream)
         whole = server.send("POST", COMPLETIONS, ENDLESS)
         wait_metric(server, WAITING, 1)
-        server.router.signal(signal.SIGTERM)
+        server.router.signal(signal.SIGINT)
         assert list(stream)[-1]["error"]["code"] >= 500
         assert whole.getresponse().status >= 500
         assert server.router.wait() == 0

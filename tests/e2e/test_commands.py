@@ -279,7 +279,7 @@ def test_a_stream_that_is_open_at_the_end_gets_an_error(tiny_model):
     with serve(tiny_model, "--prefill", 0, "--threads", 1) as server:
         stream = server.stream(prompt="a", max_tokens=4000, ignore_eos=True)
         next(stream)
-        server.process.signal(signal.SIGTERM)
+        server.process.signal(signal.SIGINT)
         assert "error" in list(stream)[-1]
         assert server.process.wait() == 0
 

@@ -1,24 +1,22 @@
 """Programs that start in any order, die, come back, or do not belong together."""
 
-import http.client
 import itertools
+import re
 import shutil
 import signal
 import socket
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 from checkpoints import write_checkpoint
 from harness import TRANSPORTS, Cluster, free_port, run, wait_for
+from workloads import in_turn, requests, under_load
 
 PROGRAMS = ("router", "prefilld", "decoded")
-PROMPTS = [[(7 * i + length) % 256 for i in range(length)] for length in (40, 300, 900)]
-GREEDY = {"temperature": 0, "max_tokens": 8, "logprobs": 2, "return_token_ids": True}
-ENDLESS = {"prompt": PROMPTS[0], "max_tokens": 60_000, "ignore_eos": True}
-CONTEXT = 65_536  # Room for a reply that is still going when its worker is killed.
+BATCH = requests([40, 300, 900])
+ENDLESS = {"prompt": "x", "max_tokens": 60_000, "ignore_eos": True}
+CONTEXT = 65_536  # Room for a reply that is still going when its router is killed.
 UNCACHED = "--no-enable-prefix-caching"  # So that every request needs a hand-off.
 
 
@@ -34,11 +32,7 @@ def expected(model):
         cluster.start_router()
         cluster.start_decoded()
         cluster.wait_ready()
-        return answers(cluster)
-
-
-def answers(cluster):
-    return [cluster.complete(prompt=prompt, **GREEDY)["choices"] for prompt in PROMPTS]
+        return in_turn(cluster, BATCH)
 
 
 def states(cluster, role):
@@ -48,7 +42,7 @@ def states(cluster, role):
 def assert_unavailable(cluster):
     assert cluster.status("/live") == 200
     assert cluster.status("/health") == 503
-    refusal = cluster.post("/v1/completions", {"prompt": PROMPTS[0]})
+    refusal = cluster.post("/v1/completions", BATCH[0])
     assert refusal.status == 503
     assert "decode worker" in refusal.json["error"]["message"]
 
@@ -74,24 +68,14 @@ class Trio(Cluster):
         self.current[name].kill()
         self.launch(name)
 
-    def is_whole(self):
-        """The router knows just the current workers, and they are paired."""
-        for process in self.current.values():
-            assert process.alive, process.log
-        if self.status("/health") != 200:
-            return False
-        view = self.view()
-        pids = sorted(self.current[name].pid for name in ("prefilld", "decoded"))
-        known = sorted(worker["pid"] for worker in view["workers"])
-        return known == pids and [pair["state"] for pair in view["pairs"]] == ["ready"]
-
     def wait_whole(self):
-        wait_for(self.is_whole, "the three programs to find each other")
+        self.wait_status("/live", self.current["router"])
+        self.wait_members(self.current["prefilld"], self.current["decoded"])
 
     def assert_splits(self, expected):
         before = self.metric("baton_kv_transfer_seconds_count")
-        assert answers(self) == expected
-        assert self.metric("baton_kv_transfer_seconds_count") >= before + len(PROMPTS)
+        assert in_turn(self, BATCH) == expected
+        assert self.metric("baton_kv_transfer_seconds_count") >= before + len(BATCH)
 
 
 @contextmanager
@@ -103,44 +87,13 @@ def trio(model, transport="auto"):
         yield cluster
 
 
-@contextmanager
-def load(cluster, expected, failures=()):
-    """Keeps clients busy. Each gets the right answer, or one of the `failures`: a status, or None
-    for a broken connection."""
-    finished = threading.Event()
-
-    def client(prompt, right):
-        for _ in range(1_000_000):
-            last = finished.is_set()
-            try:
-                reply = cluster.post("/v1/completions", GREEDY | {"prompt": prompt})
-            except (ConnectionError, http.client.IncompleteRead):
-                reply = None
-            if reply and reply.status == 200:
-                assert reply.json["choices"] == right
-            else:
-                assert not last and (reply and reply.status) in failures, reply
-                time.sleep(0.01)
-            if last:
-                break
-
-    with ThreadPoolExecutor(len(PROMPTS)) as pool:
-        clients = [pool.submit(client, *case) for case in zip(PROMPTS, expected, strict=True)]
-        try:
-            yield
-        finally:
-            finished.set()
-        for each in clients:
-            each.result()
-
-
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.long)])
 def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds, transport):
-    allowed = {"prefilld": (), "decoded": (500, 503), "router": (None, 503)}
+    allowed = {"prefilld": (), "decoded": (503,), "router": (None, 503)}
     with trio(model, transport) as cluster:
         for name, failures in allowed.items():
-            with load(cluster, expected, failures):
+            with under_load(cluster, BATCH, expected, failures):
                 for round_index in range(rounds):
                     cluster.restart(name)
                     if round_index % 2:  # Again, at some point of its loading or joining.
@@ -169,7 +122,7 @@ def test_any_start_order_gives_503_and_then_200(model, expected, order, gap_s):
                 wait_for(lambda n=name, w=waiting: w in cluster.current[n].log, f"{name} to load")
             elif "decoded" in cluster.current:
                 cluster.wait_ready()
-                assert answers(cluster) == expected
+                assert in_turn(cluster, BATCH) == expected
             else:
                 cluster.wait_live()
                 if "prefilld" in cluster.current:
@@ -180,15 +133,26 @@ def test_any_start_order_gives_503_and_then_200(model, expected, order, gap_s):
         cluster.assert_splits(expected)
 
 
-@pytest.mark.parametrize("newcomer", ["prefilld", "decoded"])
-def test_other_weights_are_refused(model, expected, tmp_path, newcomer):
-    other = write_checkpoint(tmp_path / model.name, seed=1, max_position_embeddings=CONTEXT)
-    assert (other / "config.json").read_text() == (model / "config.json").read_text()
+@pytest.mark.parametrize(
+    ("change", "same_file", "complaint"),
+    [
+        pytest.param({"seed": 1}, "config.json", r"\(weights: \w+ .*, \w+ ", id="weights"),
+        pytest.param(
+            {"rope_theta": 500_000.0}, "model.safetensors", r"theta: 500000 .*, 10000 ", id="rope"
+        ),
+    ],
+)
+def test_another_model_is_refused_by_what_differs(
+    model, expected, tmp_path, change, same_file, complaint
+):
+    other = write_checkpoint(tmp_path / model.name, max_position_embeddings=CONTEXT, **change)
+    assert (other / same_file).read_bytes() == (model / same_file).read_bytes()
     with trio(model) as cluster:
-        refused = run(newcomer, other, "--router", cluster.join_address, "--threads", 1)
-        assert refused.returncode == 1
-        assert "(weights: " in refused.stderr
-        assert "(weights: " in cluster.current["router"].log
+        for newcomer in "prefilld", "decoded":
+            refused = run(newcomer, other, "--router", cluster.join_address, "--threads", 1)
+            assert refused.returncode == 1
+            assert re.search(complaint, refused.stderr)
+        assert re.search(complaint, cluster.current["router"].log)
         cluster.wait_whole()
         cluster.assert_splits(expected)
 
@@ -207,10 +171,10 @@ def test_one_model_in_two_folders_is_accepted(model, expected, tmp_path):
 def test_the_server_answers_without_prefilld(model, expected, how):
     with trio(model) as cluster:
         prefilld = cluster.current["prefilld"]
-        with load(cluster, expected):
+        with under_load(cluster, BATCH, expected):
             cluster.assert_splits(expected)
             prefilld.signal(signal.Signals[how])
-            assert answers(cluster) == expected
+            assert in_turn(cluster, BATCH) == expected
             wait_for(lambda: not cluster.workers("prefill"), "the router to miss prefilld")
         assert cluster.status("/health") == 200
         cluster.wait_clean()
@@ -220,29 +184,6 @@ def test_the_server_answers_without_prefilld(model, expected, how):
             cluster.assert_splits(expected)
         else:
             assert prefilld.wait() == (0 if how == "SIGTERM" else -signal.SIGKILL)
-
-
-@pytest.mark.parametrize(
-    "how", ["SIGKILL", "SIGTERM", pytest.param("SIGSTOP", marks=pytest.mark.long)]
-)
-def test_a_lost_decoded_ends_its_replies_with_an_error(model, how):
-    with trio(model) as cluster:
-        decoded = cluster.current["decoded"]
-        streams = [cluster.stream(**ENDLESS) for _ in range(2)]
-        unstreamed = cluster.send("POST", "/v1/completions", ENDLESS)
-        wait_for(lambda: cluster.workers("decode")[0]["running"] == 3, "all three to run")
-        firsts = [next(stream) for stream in streams]
-        decoded.signal(signal.Signals[how])
-
-        for first, stream in zip(firsts, streams, strict=True):
-            *chunks, last = first, *stream
-            assert {chunk["choices"][0]["finish_reason"] for chunk in chunks} == {None}
-            assert "decode worker" in last["error"]["message"]
-        assert unstreamed.getresponse().status in (500, 503)
-        unstreamed.close()
-        assert_unavailable(cluster)
-        if how != "SIGSTOP":
-            assert decoded.wait() == (0 if how == "SIGTERM" else -signal.SIGKILL)
 
 
 def test_workers_drop_the_requests_of_a_dead_router(model):
@@ -267,7 +208,7 @@ def test_workers_serve_two_routers_however_often_each_is_named(model, expected):
             second.current[name] = first.current[name]
         first.wait_whole()
         second.wait_whole()
-        with load(second, expected):
+        with under_load(second, BATCH, expected):
             first.assert_splits(expected)
             assert first.current["decoded"].log.count("joined") == 2
             first.current["router"].kill()

@@ -3,11 +3,15 @@
 import json
 import random
 import signal
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from checkpoints import write_checkpoint
 from harness import TRANSPORTS, Cluster, serve, wait_for
-from workloads import at_once, in_turn, plain_server, requests, tokens
+from relay import FRAME, Relay
+from workloads import at_once, in_turn, moving, plain_server, requests, tokens
 
 PAGE = 16
 
@@ -22,18 +26,24 @@ def plain(tiny_model):
         yield server
 
 
+@pytest.fixture(scope="module")
+def eight(plain):
+    """Requests that each end with 32 full pages, and their answers."""
+    batch = requests([20 + 3 * index for index in range(8)])
+    batch = [request | {"max_tokens": 32 * PAGE - len(request["prompt"])} for request in batch]
+    batch[-1]["echo"] = True
+    return batch, in_turn(plain, batch)
+
+
 @pytest.mark.parametrize("split", ["always", "never"])
 @pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
-def test_eight_requests_share_a_pool_for_two(tiny_model, plain, split, caching):
-    length = 32 * PAGE
-    batch = requests([20 + 3 * index for index in range(8)])
-    batch = [request | {"max_tokens": length - len(request["prompt"])} for request in batch]
-    batch[-1]["echo"] = True
-    with serve(tiny_model, "--split", split, caching, *pool_of(2 * length // PAGE)) as server:
-        assert at_once(server, batch) == in_turn(plain, batch)
+def test_eight_requests_share_a_pool_for_two(tiny_model, eight, split, caching):
+    batch, expected = eight
+    with serve(tiny_model, "--split", split, caching, *pool_of(2 * 32)) as server:
+        assert at_once(server, batch) == expected
         server.wait_clean()
         # Each admission buys every stream a page of tokens, so preemptions cannot outrun pages.
-        assert 0 < server.metric("vllm:num_preemptions_total") <= len(batch) * length / PAGE / 4
+        assert 0 < server.metric("vllm:num_preemptions_total") <= len(batch) * 32 / 4
         assert server.metric("baton_kv_transfer_failures_total") == 0
         output_count = sum(request["max_tokens"] for request in batch)
         assert server.metric("vllm:generation_tokens_total") == output_count
@@ -94,27 +104,36 @@ def assert_the_whole_pool_is_usable(server, plain, page_count):
     wait_for(lambda: server.metric("vllm:num_requests_waiting") == 0, "the queue to empty")
     server.wait_clean()
     request = {"prompt": tokens("whole", page_count * PAGE - 8), "ignore_eos": True}
+    request["cache_salt"] = uuid.uuid4().hex
     assert server.answer(**request) == plain.answer(**request)
     server.wait_clean()
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
-@pytest.mark.parametrize("kill_prefilld", [False, True])
-def test_clients_that_leave_hold_no_page(tiny_model, plain, kill_prefilld, transport):
+@pytest.mark.parametrize(
+    ("transport", "count"),
+    [
+        *((name, 200 if name == "tcp" else 60) for name in TRANSPORTS),
+        *(pytest.param(name, 1000, marks=pytest.mark.long) for name in TRANSPORTS),
+    ],
+)
+def test_clients_that_leave_hold_no_page(tiny_model, plain, transport, count):
     flags = [*pool_of(200), "--max-num-batched-tokens", 256, "--kv-transport", transport]
-    with Cluster(tiny_model) as cluster, ThreadPoolExecutor(16) as pool:
+    with Relay() as relay, Cluster(tiny_model) as cluster, ThreadPoolExecutor(16) as pool:
         cluster.start_router("--split", "always")
-        cluster.start_decoded(*flags)
+        cluster.start_decoded(*flags, *relay.decoded_flags)
         prefilld = cluster.start_prefilld(*flags)
         cluster.wait_ready(pairs=1)
 
-        leaving = [pool.submit(leave_at_random, cluster, index) for index in range(200)]
-        if kill_prefilld:
-            leaving[80].result()
+        def kill_in_mid_transfer(_):
             prefilld.kill()
-        for client in leaving:
-            client.result()
-        assert_the_whole_pool_is_usable(cluster, plain, 200)
+            raise OSError
+
+        for first in 0, count:
+            if first:
+                relay.at(FRAME, count // 5, kill_in_mid_transfer)
+            list(pool.map(partial(leave_at_random, cluster), range(first, first + count)))
+            assert_the_whole_pool_is_usable(cluster, plain, 200)
+            assert prefilld.alive != bool(first)
         assert cluster.metric("vllm:request_success_total", finished_reason="abort") > 0
         assert cluster.metric("vllm:request_success_total", finished_reason="error") == 0
         assert cluster.metric("baton_kv_transfer_bytes_total", transport=transport) > 0
@@ -140,3 +159,27 @@ def test_clients_that_leave_while_queued_or_awaiting_kv(tiny_model, plain):
         wait_for(lambda: cluster.workers("decode")[0]["pages"]["held"] == 0, "the pages")
         prefilld.signal(signal.SIGCONT)
         assert_the_whole_pool_is_usable(cluster, plain, 40)
+
+
+@pytest.mark.parametrize(
+    ("length", "request_count"), [(2048, 200), pytest.param(8192, 10_000, marks=pytest.mark.long)]
+)
+def test_a_well_used_pool_needs_no_more_frames_than_a_fresh_one(tmp_path, length, request_count):
+    model = write_checkpoint(tmp_path, max_position_embeddings=2 * length)
+
+    def frames_of_a_hand_off(name):
+        before = server.metric("baton_kv_transfer_frames_total")
+        with moving(server, length):
+            server.answer(prompt=tokens(name, length + 1), max_tokens=1)
+        return server.metric("baton_kv_transfer_frames_total") - before
+
+    def use(index):
+        dice = random.Random(index)
+        prompt = tokens(index % 50, dice.randrange(100)) + tokens(-index, dice.randrange(1, 100))
+        server.complete(prompt=prompt, max_tokens=dice.randrange(1, 2 * PAGE), ignore_eos=True)
+
+    with serve(model, "--split", "always", *pool_of(length // PAGE + 16)) as server:
+        fresh = frames_of_a_hand_off("fresh")
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(use, range(request_count)))
+        assert frames_of_a_hand_off("used") == fresh < length / PAGE / 8

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from api import CHAT, COMPLETIONS, HELLO, both_ways
 from checkpoints import FAMILIES, IM_END, write_checkpoint
 from harness import SMOLLM2_135M, Cluster, pull, serve
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens
@@ -160,6 +161,23 @@ def test_the_first_token_after_a_hand_off_is_like_any_other(plain, split, fields
     assert stream.done
     assert "".join(choice["text"] for choice in choices) == answer["text"]
     assert [choice["finish_reason"] for choice in choices] == [None] * (len(choices) - 1) + [reason]
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (COMPLETIONS, {"prompt": tokens("sampled", 30), "logprobs": 2}),
+        (CHAT, {"messages": HELLO, "logprobs": True, "top_logprobs": 2}),
+    ],
+)
+def test_a_sampled_stream_is_the_whole_reply_and_the_unsplit_one(plain, split, path, fields):
+    fields = fields | {"seed": 7, "temperature": 1, "frequency_penalty": 1, "max_tokens": 8}
+    fields["ignore_eos"] = True
+    before = split.metric("baton_kv_transfer_seconds_count")
+    choice = both_ways(split, path, **fields)
+    assert split.metric("baton_kv_transfer_seconds_count") == before + 2
+    assert choice == plain.call(path, **fields)["choices"][0]
+    assert len(choice["logprobs"]["content" if path == CHAT else "token_logprobs"]) == 8
 
 
 def test_cached_tokens_are_reported(split):
