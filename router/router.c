@@ -27,6 +27,8 @@ int command_router(int argc, char **argv)
     service s = {0};
     status result = service_open(&s, &options);
     if (result == STATUS_OK)
+        result = service_gather(&s);
+    if (result == STATUS_OK)
         result = service_run(&s);
     return service_close(&s, result);
 }

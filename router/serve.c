@@ -106,8 +106,9 @@ static status count_gpus(const serve_options *options, uint32_t *count)
     return STATUS_OK;
 }
 
-static status seat_workers(serve_options *options)
+static status seat_workers(void *user)
 {
+    serve_options *options = user;
     seats_request *request = &options->request;
     if (count_gpus(options, &request->gpu_count) != STATUS_OK)
         return FAIL(STATUS_NOT_FOUND, "%s (--device cpu does without a GPU)", status_message());
@@ -222,14 +223,13 @@ static void write_arguments(const serve_options *options, const cpu_workers *cpu
 
 static status start_workers(const serve_options *options, children *workers)
 {
-    static const char *const programs[WIRE_ROLE_COUNT] = {"prefilld", "decoded"};
     cpu_workers cpu = {0};
     status result = deal_cores(options, &cpu);
     for (uint32_t i = 0; i < options->plan.count && result == STATUS_OK; i++) {
         const seat *s = &options->plan.seats[i];
         buffer words = {0};
         write_arguments(options, &cpu, s, &words);
-        result = children_start(workers, programs[s->role], &words);
+        result = children_start(workers, s->role, &words);
         buffer_free(&words);
     }
     for (uint32_t i = 0; i < cpu.count; i++)
@@ -237,34 +237,41 @@ static status start_workers(const serve_options *options, children *workers)
     return result;
 }
 
-/* What fails before it has ever worked would only fail again. */
-static bool on_worker_ended(void *user, int exit_status)
+/* While the router drains, only requests that would have nowhere to go are worth a new worker. */
+static bool is_needed(const service *s, const children_end *end)
 {
-    service *s = user;
-    if (!s->was_healthy) {
-        log_error("%s before the server was ready", status_message());
-        service_stop(s, exit_status == EXIT_USAGE ? EXIT_USAGE : EXIT_FAILURE);
-    }
-    return s->was_healthy;
+    if (s->phase == SERVICE_DRAINING)
+        return end->role == WIRE_ROLE_DECODE && end->was_last && service_is_busy(s);
+    return s->phase != SERVICE_STOPPING;
 }
 
-static int serve(serve_options *options)
+static bool on_worker_ended(void *user, const children_end *end)
 {
-    if (seat_workers(options) != STATUS_OK) {
-        log_error("%s", status_message());
-        return EXIT_FAILURE;
+    service *s = user;
+    if (!is_needed(s, end)) {
+        log_info("%s", status_message());
+        return false;
     }
-    service s = {0};
-    status result = service_open(&s, &options->service);
-    if (result == STATUS_OK) {
-        /* The workers load their weights while the router loads its tokenizer. */
-        children *workers = children_create(s.loop, on_worker_ended, &s);
-        result = start_workers(options, workers);
-        if (result == STATUS_OK)
-            result = service_run(&s);
-        children_destroy(workers);
-    }
-    return service_close(&s, result);
+    if (end->was_asked || end->was_ready || s->was_healthy)
+        return true;
+    /* What fails before it has ever worked would only fail again. */
+    log_error("%s before the server was ready", status_message());
+    service_stop(s, end->exit_status == EXIT_USAGE ? EXIT_USAGE : EXIT_FAILURE);
+    return false;
+}
+
+static status serve(service *s, serve_options *options)
+{
+    TRY(service_open(s, &options->service));
+    TRY(service_await(s, "looking for GPUs", seat_workers, options));
+    TRY(service_gather(s));
+    /* The workers load their weights while the router loads its tokenizer. */
+    children *workers = children_create(s->loop, s->cluster, on_worker_ended, s);
+    status result = start_workers(options, workers);
+    if (result == STATUS_OK)
+        result = service_run(s);
+    children_destroy(workers);
+    return result;
 }
 
 static option_group worker_group(const char *title, const option *table, const char *prefix,
@@ -302,9 +309,10 @@ int command_serve(int argc, char **argv)
         .group_count = COUNT_OF(groups),
     };
     int exit_status;
+    service s = {0};
     if (options_parse(&command, argc, argv, &exit_status))
-        exit_status =
-            check_options(&options) == STATUS_OK ? serve(&options) : options_refuse(&command);
+        exit_status = check_options(&options) == STATUS_OK ? service_close(&s, serve(&s, &options))
+                                                           : options_refuse(&command);
     buffer_free(&options.shared.words);
     buffer_free(&prefill->words);
     buffer_free(&decode->words);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,101 +12,108 @@
 #include "hub/hub.h"
 #include "router/welcome.h"
 
-#define FIELD(name) .offset = offsetof(service_options, name)
+/* Stopping */
 
-const option service_http_options[] = {
-    {"host", "HOST", "127.0.0.1", "Where to serve HTTP. 0.0.0.0 is every interface.", OPTION_TEXT,
-     FIELD(host)},
-    {"port", "N", "8000", "The HTTP port. 0 takes any free one.", OPTION_COUNT, FIELD(port), 0,
-     65535},
-    {"api-key", "KEY...", NULL,
-     "Ask for one of these as a bearer token, on all routes but the probes and /metrics. "
-     "VLLM_API_KEY sets one without showing it in `ps`.",
-     OPTION_LIST, FIELD(http.api_keys)},
-    {"served-model-name", "NAME...", NULL,
-     "What clients call the model; replies use the first. By default, MODEL as typed.", OPTION_LIST,
-     FIELD(http.names)},
-    {"revision", "REV", NULL, "The branch, tag or commit of a Hugging Face name.", OPTION_TEXT,
-     FIELD(revision)},
-    {"chat-template", "FILE", NULL, "A Jinja template to use instead of the model's.", OPTION_TEXT,
-     FIELD(http.chat_template)},
-    {"generation-config", "auto|vllm|FOLDER", "auto",
-     "Where sampling defaults come from: the model's generation_config.json, nowhere, or that "
-     "file in FOLDER.",
-     OPTION_TEXT, FIELD(http.generation_config)},
-    {0},
-};
-
-const option service_cluster_options[] = {
-    {"cluster-listen", "HOST:PORT", NULL,
-     "Where workers join. `baton router` needs it; `baton serve` takes any free port on loopback "
-     "by default.",
-     OPTION_TEXT, FIELD(cluster_listen)},
-    WIRE_KEY_OPTION(offsetof(service_options, key_file)),
-    {"split", "auto|always|never", "auto", "When a prefill worker computes the prompt.",
-     OPTION_CHOICE, FIELD(cluster.split)},
-    {"split-min-tokens", "N", "128",
-     "auto splits a prompt with at least this many uncached tokens.", OPTION_COUNT,
-     FIELD(cluster.split_min_tokens), 1, 1 << 24},
-    {"max-num-queued-reqs", "N", "1024", "Requests that may wait for a full worker. More get 429.",
-     OPTION_COUNT, FIELD(cluster.max_queued), 1, 1 << 20},
-    {"resume-timeout", "SECONDS", "60",
-     "How long requests wait for a decode worker after the last one is lost.", OPTION_SECONDS,
-     FIELD(cluster.resume_timeout_ns)},
-    {0},
-};
-
-status service_check_options(service_options *options)
-{
-    http_config *http = &options->http;
-    if (http->names.count == 0)
-        http->names = (option_list){{http->model}, 1};
-    options->cluster.model_name = http->names.items[0];
-    const char *key = getenv("VLLM_API_KEY");
-    if (http->api_keys.count == 0 && key && *key)
-        http->api_keys = (option_list){{key}, 1};
-
-    if (address_resolve(options->host, options->port, &options->http_at) != STATUS_OK)
-        return FAIL(STATUS_INVALID, "--host: %s; give a name or an address, without a port",
-                    status_message());
-    if (!options->cluster_listen)
-        return FAIL(STATUS_INVALID, "--cluster-listen is missing; give the address that workers "
-                                    "will dial, such as 127.0.0.1:7000");
-    TRY(address_parse_flag("--cluster-listen", options->cluster_listen, &options->cluster_at));
-    if (options->key_file)
-        return wire_key_load_and_keep(options->key_file, &options->key, &options->key_fd);
-    return wire_key_require(false, "--cluster-listen", &options->cluster_at);
-}
+static const uint64_t ECHO_NS = 500 * NS_PER_MS, LAST_WORDS_NS = 500 * NS_PER_MS;
 
 void service_stop(service *s, int exit_status)
 {
-    s->stopping = true;
-    s->exit_status = exit_status;
-    event_base_loopbreak(s->loop);
+    if (s->phase != SERVICE_STOPPING)
+        s->exit_status = exit_status;
+    s->phase = SERVICE_STOPPING;
+}
+
+bool service_is_busy(const service *s)
+{
+    return http_server_owed_count(s->http) > 0;
+}
+
+static void start_draining(service *s)
+{
+    log_info("draining on SIGTERM: %zu requests have %g s to finish",
+             http_server_owed_count(s->http), clock_seconds(s->options->shutdown_timeout_ns));
+    s->phase = SERVICE_DRAINING;
+    s->drain_start_ns = clock_now_ns();
+    http_server_drain(s->http);
+}
+
+static bool is_drained(const service *s)
+{
+    return !service_is_busy(s) ||
+           clock_now_ns() - s->drain_start_ns >= s->options->shutdown_timeout_ns;
+}
+
+/* `timeout`, for one, signals a process and then its group, and means that once. */
+static bool is_echo(const service *s, int number)
+{
+    return number == SIGTERM && s->phase == SERVICE_DRAINING &&
+           clock_now_ns() - s->drain_start_ns < ECHO_NS;
 }
 
 static void on_signal(evutil_socket_t number, short what, void *user)
 {
     (void)what;
     service *s = user;
-    if (!s->stopping)
+    if (number == SIGTERM && s->phase == SERVICE_SERVING && service_is_busy(s)) {
+        start_draining(s);
+    } else if (s->phase != SERVICE_STOPPING && !is_echo(s, number)) {
         log_info("stopping on SIG%s", sigabbrev_np(number));
-    service_stop(s, EXIT_SUCCESS);
+        service_stop(s, EXIT_SUCCESS);
+    }
 }
 
-static void on_tick(evutil_socket_t fd, short what, void *workers)
+/* The tick makes sure that it returns. */
+static status turn(service *s)
 {
-    (void)fd, (void)what;
-    cluster_tick(workers, clock_now_ns());
+    if (event_base_loop(s->loop, EVLOOP_ONCE) < 0)
+        return FAIL(STATUS_SYSTEM, "the event loop failed: %s", strerror(errno));
+    return STATUS_OK;
+}
+
+/* Any turn may bring the cluster a request that was still being tokenized. */
+static status cut_short(service *s)
+{
+    s->phase = SERVICE_STOPPING;
+    http_server_drain(s->http);
+    if (service_is_busy(s))
+        log_warning("cutting %zu requests short", http_server_owed_count(s->http));
+    uint64_t deadline_ns = clock_now_ns() + LAST_WORDS_NS;
+    while (service_is_busy(s) && clock_now_ns() < deadline_ns) {
+        cluster_abandon(s->cluster, "the server is stopping; send the request again",
+                        clock_now_ns());
+        TRY(turn(s));
+    }
+    return STATUS_OK;
+}
+
+/* Starting */
+
+status service_await(service *s, const char *activity, errand_call *call, void *user)
+{
+    http_server_update(s->http, activity, s->cluster, NULL);
+    TRY(errand_start(s->loop, call, user, &s->errand));
+    while (!errand_is_done(s->errand) && s->phase == SERVICE_STARTING)
+        TRY(turn(s));
+    if (s->phase != SERVICE_STARTING)
+        return FAIL(STATUS_AGAIN, "stopped while %s", activity);
+    status result = errand_finish(s->errand);
+    s->errand = NULL;
+    return result;
+}
+
+/* The usual soft limit of 1024 is there for select(), which we do not call. */
+static void raise_file_limit(void)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
 status service_open(service *s, service_options *options)
 {
     s->options = options;
     signal(SIGPIPE, SIG_IGN);
-    TRY(hub_find(options->http.model, options->revision, HUB_METADATA, &s->folder));
-    options->http.folder = s->folder;
-
+    raise_file_limit();
     s->loop = event_base_new();
     if (!s->loop)
         return FAIL(STATUS_SYSTEM, "cannot make an event loop: %s", strerror(errno));
@@ -114,6 +123,28 @@ status service_open(service *s, service_options *options)
         evsignal_add(s->signals[i], NULL);
     }
 
+    TRY(http_server_create(s->loop, &options->http.api_keys, &options->http_at, &s->http));
+    log_info("listening on http://%s", options->http_at.text);
+    if (address_is_loopback(&options->http_at))
+        log_info("only this host can connect; --host 0.0.0.0 lets others in");
+    return STATUS_OK;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *workers)
+{
+    (void)fd, (void)what;
+    cluster_tick(workers, clock_now_ns());
+}
+
+static status find_files(void *user)
+{
+    service *s = user;
+    return hub_find(s->options->http.model, s->options->revision, HUB_METADATA, &s->folder);
+}
+
+status service_gather(service *s)
+{
+    service_options *options = s->options;
     s->cluster = cluster_create(&options->cluster);
     s->tick = event_new(s->loop, -1, EV_PERSIST, on_tick, s->cluster);
     event_add(s->tick, &(struct timeval){.tv_usec = CLUSTER_TICK_MS * 1000L});
@@ -122,52 +153,63 @@ status service_open(service *s, service_options *options)
     log_info("workers join at %s", options->cluster_at.text);
     if (options->key_file && address_is_loopback(&options->cluster_at))
         log_info("only this host's can join; --cluster-listen 0.0.0.0:PORT lets others in");
-    return STATUS_OK;
+    return service_await(s, "fetching the model's config and tokenizer", find_files, s);
 }
+
+static status load_model(void *user)
+{
+    service *s = user;
+    const http_config *http = &s->options->http;
+    return openai_model_load(http->model, &http->names, s->folder, http->chat_template,
+                             http->generation_config, &s->model);
+}
+
+/* Serving */
 
 status service_run(service *s)
 {
-    service_options *options = s->options;
-    TRY(http_server_create(s->loop, &options->http, s->cluster, &options->http_at, &s->http));
-    log_info("listening on http://%s", options->http_at.text);
-    if (address_is_loopback(&options->http_at))
-        log_info("only this host can connect; --host 0.0.0.0 lets others in");
+    TRY(service_await(s, "loading the tokenizer", load_model, s));
+    http_server_update(s->http, NULL, s->cluster, s->model);
+    s->phase = SERVICE_SERVING;
 
-    /* Asking after every turn, rather than on a timer, means that no client sees a healthy
+    /* Asking before every turn, rather than on a timer, means that no client sees a healthy
      * cluster before we do. */
-    while (!s->stopping) {
-        if (event_base_loop(s->loop, EVLOOP_ONCE) < 0)
-            return FAIL(STATUS_SYSTEM, "the event loop failed: %s", strerror(errno));
+    while (s->phase == SERVICE_SERVING) {
         if (!s->was_healthy && cluster_is_healthy(s->cluster)) {
             s->was_healthy = true;
-            welcome_print(&options->http, &options->http_at);
+            welcome_print(&s->options->http, &s->options->http_at);
         }
+        TRY(turn(s));
     }
-    return STATUS_OK;
+    while (s->phase == SERVICE_DRAINING && !is_drained(s))
+        TRY(turn(s));
+    return cut_short(s);
 }
 
 int service_close(service *s, status result)
 {
-    if (result != STATUS_OK)
+    if (result != STATUS_OK && s->phase != SERVICE_STOPPING) {
         log_error("%s", status_message());
-    if (s->cluster)
-        cluster_abandon(s->cluster, "the server is stopping; send the request again",
-                        clock_now_ns());
+        s->exit_status = EXIT_FAILURE;
+    }
+    /* It cannot be interrupted, and does not mind: a download resumes. */
+    if (s->errand)
+        _exit(s->exit_status);
+    if (s->http)
+        http_server_destroy(s->http);
     if (s->links)
         wire_close(s->links);
-    if (s->http) {
-        event_base_loop(s->loop, EVLOOP_NONBLOCK); /* Sends the errors to the clients. */
-        http_server_destroy(s->http);
-    }
     if (s->cluster) {
         event_free(s->tick);
         cluster_destroy(s->cluster);
     }
+    if (s->model)
+        openai_model_destroy(s->model);
     if (s->loop) {
         for (size_t i = 0; i < COUNT_OF(s->signals); i++)
             event_free(s->signals[i]);
         event_base_free(s->loop);
     }
     free(s->folder);
-    return result == STATUS_OK ? s->exit_status : EXIT_FAILURE;
+    return s->exit_status;
 }

@@ -1,56 +1,59 @@
-/* service.h: the running router, which `baton router` and `baton serve` share: its flags, and the
- * wiring of its event loop, cluster and HTTP server. */
+/* service.h: the running router, which `baton router` and `baton serve` share: the wiring of its
+ * event loop, cluster and HTTP server, from the start to the drain. */
 #ifndef ROUTER_SERVICE_H
 #define ROUTER_SERVICE_H
 
 #include "router/cluster/links.h"
-#include "router/http/server.h"
+#include "router/errand.h"
+#include "router/service_options.h"
 
-typedef struct {
-    const char *host, *cluster_listen, *key_file, *revision;
-    uint32_t port;
-    http_config http;
-    cluster_config cluster;
-    /* The rest is from service_check_options. */
-    address http_at, cluster_at;
-    wire_key key; /* With a key_file, as is the next. */
-    int key_fd;   /* A copy of that file, which children inherit. */
-} service_options;
-
-/* Both fill a service_options. The command parses MODEL into http.model. */
-extern const option service_http_options[];
-extern const option service_cluster_options[];
-
-/* Resolves the addresses, loads the key and fills in the defaults. A failure is the command line's.
- */
-status service_check_options(service_options *options);
+typedef enum {
+    SERVICE_STARTING,
+    SERVICE_SERVING,
+    SERVICE_DRAINING,
+    SERVICE_STOPPING
+} service_phase;
 
 /* Starts zeroed. */
 typedef struct {
     struct event_base *loop;
+    cluster *cluster;
+    service_phase phase;
     bool was_healthy;
     /* The rest is private. */
     service_options *options;
-    char *folder;
-    struct event *signals[2];
-    cluster *cluster;
-    struct event *tick;
+    struct event *signals[2], *tick;
     wire_endpoint *links;
     http_server *http;
-    bool stopping;
+    errand *errand; /* While there is one, the next two are its. */
+    char *folder;
+    openai_model *model;
+    uint64_t drain_start_ns;
     int exit_status;
 } service;
 
-/* The quick half of starting: finds the model's small files, takes SIGINT and SIGTERM over, and
- * listens for workers. options->cluster_at becomes the address that was bound. */
+/* The three stages of a router's life. The first takes SIGINT and SIGTERM over and listens for
+ * HTTP, so that /live answers however long the others take. */
 status service_open(service *s, service_options *options);
 
-/* Loads the tokenizer, and serves until a signal or service_stop. */
+/* Listens for workers, and finds the model's small files. options->cluster_at becomes the address
+ * that was bound. */
+status service_gather(service *s);
+
+/* Loads the tokenizer, and serves until a signal or service_stop. After SIGTERM it drains. What is
+ * left then ends with an error. */
 status service_run(service *s);
+
+/* Between stages, makes a slow call on another thread, while /health names the activity. Fails
+ * without waiting for it if the service is stopped, and then only service_close may follow. */
+status service_await(service *s, const char *activity, errand_call *call, void *user);
+
+/* Whether any client is owed a reply. */
+bool service_is_busy(const service *s);
 void service_stop(service *s, int exit_status);
 
-/* Takes the result of the calls above, however far they got. Logs it if it is a failure, ends the
- * open requests with an error, and returns the program's exit status. */
+/* Takes the result of the calls above, however far they got, and logs it if it is a failure.
+ * Returns the program's exit status, or exits with it if a slow call is still under way. */
 int service_close(service *s, status result);
 
 #endif

@@ -1,103 +1,103 @@
 #include "router/http/server.h"
 
-#include <errno.h>
-#include <event2/listener.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <string.h>
-
-#include "base/clock.h"
-#include "base/log.h"
 #include "base/mem.h"
+#include "router/http/ledger.h"
+#include "router/http/listener.h"
 #include "router/http/routes.h"
 
 enum {
     MAX_HEADER_BYTES = 64 << 10,
     /* evhttp refuses in HTML, so its limit stands above the one that is refused in JSON. */
     MAX_READ_BYTES = 2 * HTTP_MAX_BODY_BYTES,
-    ACCEPT_PAUSE_MS = 100,
-    ACCEPT_WARNING_S = 10,
+    /* Enough to load a tokenizer, so that a script may go straight from /live to /tokenize. */
+    EARLY_WAIT_S = 5,
 };
 
+/* A request that waits for the router to finish starting. */
+typedef struct early {
+    LIST_ENTRY(early) link;
+    http_server *server;
+    http_exchange exchange;
+    struct event *deadline;
+} early;
+
 struct http_server {
-    const http_config *config;
-    openai_model *model;
-    http_backend backend;
+    struct event_base *loop;
     struct evhttp *http;
+    http_listener listener;
+    http_site site;
+    http_ledger owed;
+    LIST_HEAD(, early) earlies;
 };
+
+static void answer(http_server *server, struct evhttp_request *request)
+{
+    http_room room = http_listener_room(&server->listener, request);
+    if (server->site.draining || room != HTTP_ROOM_PLENTY)
+        http_close_after(request);
+    http_route(&server->site, request, room != HTTP_ROOM_NONE);
+    /* Or a steady flow of probes and refusals would hold the drain up. */
+    if (!server->site.draining)
+        http_ledger_enter(&server->owed, request);
+}
+
+static void forget(void *user)
+{
+    early *e = user;
+    LIST_REMOVE(e, link);
+    event_free(e->deadline);
+    free(e);
+}
+
+static void on_waited(evutil_socket_t fd, short what, void *user)
+{
+    (void)fd, (void)what;
+    early *e = user;
+    answer(e->server, http_exchange_release(&e->exchange));
+    forget(e);
+}
+
+static void keep_waiting(http_server *server, struct evhttp_request *request)
+{
+    early *e = mem_alloc(1, sizeof *e);
+    e->server = server;
+    e->exchange = (http_exchange){.request = request, .left = forget, .user = e};
+    e->deadline = evtimer_new(server->loop, on_waited, e);
+    evtimer_add(e->deadline, &(struct timeval){.tv_sec = EARLY_WAIT_S});
+    LIST_INSERT_HEAD(&server->earlies, e, link);
+    http_exchange_hold(&e->exchange);
+}
 
 static void on_request(struct evhttp_request *request, void *user)
 {
     http_server *server = user;
-    http_route(&server->backend, &server->config->api_keys, request);
+    if (http_route_is_early(&server->site, request) &&
+        http_listener_room(&server->listener, request) != HTTP_ROOM_NONE)
+        keep_waiting(server, request);
+    else
+        answer(server, request);
 }
 
-static void resume_accepting(evutil_socket_t fd, short events, void *listener)
+static status start(http_server *server, address *at)
 {
-    (void)fd, (void)events;
-    evconnlistener_enable(listener);
-}
-
-/* At the limit on open files, accept would fail again at once, for ever. The argument is
- * evhttp's, so there is no server to keep state in. */
-static void on_accept_error(struct evconnlistener *listener, void *http)
-{
-    (void)http;
-    static uint64_t quiet_until_ns;
-    if (clock_now_ns() >= quiet_until_ns) {
-        log_warning("new clients must wait: %s; `ulimit -n` sets how many can connect",
-                    strerror(errno));
-        quiet_until_ns = clock_now_ns() + ACCEPT_WARNING_S * NS_PER_S;
-    }
-    struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS * NS_PER_MS);
-    evconnlistener_disable(listener);
-    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener,
-                    &pause);
-}
-
-static status start_listening(http_server *server, struct event_base *loop, address *at)
-{
-    struct evconnlistener *listener = evconnlistener_new_bind(
-        loop, NULL, NULL, LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
-        SOMAXCONN, (const struct sockaddr *)&at->storage, (int)at->size);
-    if (!listener)
-        return FAIL(STATUS_SYSTEM, "cannot listen on %s: %s; choose another --host or --port",
-                    at->text, strerror(errno));
-    evconnlistener_set_error_cb(listener, on_accept_error);
-    /* Connections inherit this. Nagle's algorithm would hold a token until the last was acked. */
-    int fd = evconnlistener_get_fd(listener), on = 1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-
-    struct evhttp *http = server->http = evhttp_new(loop);
+    struct evhttp *http = server->http = evhttp_new(server->loop);
     evhttp_set_gencb(http, on_request, server);
-    evhttp_set_timeout(http, HTTP_TIMEOUT_S);
     evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http, MAX_READ_BYTES);
     evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE); /* Or the sender sees EPIPE, not 413. */
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
                                          EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH | EVHTTP_REQ_DELETE |
                                          EVHTTP_REQ_OPTIONS);
-    evhttp_bind_listener(http, listener);
-    return address_of_socket(fd, at);
+    TRY(http_pool_create(server->loop, &server->site.backend.pool));
+    return http_listener_open(&server->listener, server->loop, http, at);
 }
 
-static status start(http_server *server, struct event_base *loop, address *at)
-{
-    const http_config *config = server->config;
-    TRY(openai_model_load(config->model, &config->names, config->folder, config->chat_template,
-                          config->generation_config, &server->model));
-    server->backend.model = server->model;
-    TRY(http_pool_create(loop, &server->backend.pool));
-    return start_listening(server, loop, at);
-}
-
-status http_server_create(struct event_base *loop, const http_config *config, cluster *workers,
-                          address *at, http_server **out)
+status http_server_create(struct event_base *loop, const option_list *api_keys, address *at,
+                          http_server **out)
 {
     http_server *server = mem_alloc(1, sizeof *server);
-    server->config = config;
-    server->backend.workers = workers;
-    status result = start(server, loop, at);
+    *server = (http_server){.loop = loop, .site = {.api_keys = api_keys, .activity = "starting"}};
+    status result = start(server, at);
     if (result == STATUS_OK)
         *out = server;
     else
@@ -105,14 +105,34 @@ status http_server_create(struct event_base *loop, const http_config *config, cl
     return result;
 }
 
+void http_server_update(http_server *server, const char *activity, cluster *workers,
+                        const openai_model *model)
+{
+    server->site.activity = activity;
+    server->site.backend.workers = workers;
+    server->site.backend.model = model;
+    early *e;
+    LIST_FOREACH (e, &server->earlies, link)
+        if (!http_route_is_early(&server->site, e->exchange.request))
+            event_active(e->deadline, EV_TIMEOUT, 0);
+}
+
+void http_server_drain(http_server *server)
+{
+    server->site.draining = true;
+    http_ledger_close_after_each(&server->owed);
+}
+
+size_t http_server_owed_count(const http_server *server)
+{
+    return server->owed.count;
+}
+
 void http_server_destroy(http_server *server)
 {
     /* To each call this is a client that leaves. Those on the pool end when it gives them back. */
-    if (server->http)
-        evhttp_free(server->http);
-    if (server->backend.pool)
-        http_pool_destroy(server->backend.pool);
-    if (server->model)
-        openai_model_destroy(server->model);
+    evhttp_free(server->http);
+    if (server->site.backend.pool)
+        http_pool_destroy(server->site.backend.pool);
     free(server);
 }

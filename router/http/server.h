@@ -5,28 +5,35 @@
 #include <event2/event.h>
 
 #include "base/address.h"
-#include "base/options.h"
-#include "router/cluster/cluster.h"
+#include "router/openai/model.h"
 
 typedef struct http_server http_server;
 
-/* Must outlive the server. */
 typedef struct {
     const char *model;             /* As the user typed it. */
-    const char *folder;            /* Its tokenizer, chat template and configs. */
     option_list names;             /* At least one; replies use the first. */
     option_list api_keys;          /* None: every route is open. */
     const char *chat_template;     /* A file to use instead of the checkpoint's, or NULL. */
     const char *generation_config; /* "auto", "vllm", or a folder. */
 } http_config;
 
-/* Loads the tokenizer and the template, then listens. The process must ignore SIGPIPE. With
- * port 0, *at is changed to the address that was bound. */
-status http_server_create(struct event_base *loop, const http_config *config, cluster *workers,
-                          address *at, http_server **out);
+/* Listens. The process must ignore SIGPIPE. With port 0, *at is changed to the address that was
+ * bound. The keys must outlive the server, as must all that it is given below. */
+status http_server_create(struct event_base *loop, const option_list *api_keys, address *at,
+                          http_server **out);
 
-/* Cancels whatever is still being answered, so the cluster must still exist. The loop must not
- * run again. */
+/* Tells it how far the router has come. Until it has the workers and the model, /health names the
+ * activity, and a request that needs one of them waits for a few seconds. */
+void http_server_update(http_server *server, const char *activity, cluster *workers,
+                        const openai_model *model);
+
+/* From now on /health and new POSTs get 503, and a connection closes after its reply. */
+void http_server_drain(http_server *server);
+
+/* Of the requests from before any drain, how many have not had their reply to the last byte. */
+size_t http_server_owed_count(const http_server *server);
+
+/* Cancels whatever is still being answered. The loop must not run again. */
 void http_server_destroy(http_server *server);
 
 #endif

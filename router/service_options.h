@@ -1,0 +1,28 @@
+/* service_options.h: the router's flags, which `baton router` and `baton serve` share. */
+#ifndef ROUTER_SERVICE_OPTIONS_H
+#define ROUTER_SERVICE_OPTIONS_H
+
+#include "router/http/server.h"
+#include "wire/key.h"
+
+typedef struct {
+    const char *host, *cluster_listen, *key_file, *revision;
+    uint32_t port;
+    uint64_t shutdown_timeout_ns;
+    http_config http;
+    cluster_config cluster;
+    /* The rest is from service_check_options. */
+    address http_at, cluster_at;
+    wire_key key; /* With a key_file, as is the next. */
+    int key_fd;   /* A copy of that file, which children inherit. */
+} service_options;
+
+/* Both fill a service_options. The command parses MODEL into http.model. */
+extern const option service_http_options[];
+extern const option service_cluster_options[];
+
+/* Resolves the addresses, loads the key and fills in the defaults. A failure is the command line's.
+ */
+status service_check_options(service_options *options);
+
+#endif
