@@ -3,14 +3,12 @@
 #include "base/mem.h"
 #include "decode/decoder.h"
 #include "decode/port.h"
-#include "worker/mover.h"
 
 #define TICK_NS (100 * NS_PER_MS)
 
 typedef struct {
     worker *worker;
     decoder *decoder;
-    worker_mover *mover;
     kvx_receiver *receiver;
     decode_port port;
     struct event *tick;
@@ -30,7 +28,7 @@ static void on_frame(void *user, uint64_t sender, const kvx_label *label, kvx_sl
     worker_move move = {.slot = slot, .label = *label};
     move.job = decoder_on_frame(self->decoder, sender, label, clock_now_ns(), &move.span);
     if (move.job)
-        worker_mover_add(self->mover, &move);
+        worker_mover_add(self->worker->mover, &move);
     else
         kvx_receiver_release(slot);
 }
@@ -98,13 +96,12 @@ static status open_port(decoded *self, worker *w)
     static const worker_mover_handlers moves = {on_unpacked, on_device_failed};
     static const kvx_receiver_handlers frames = {on_frame, on_note, on_broken};
     TRY(decode_port_plan(w, &self->port));
-    TRY(worker_mover_create(w->loop, w->replica->device, WORKER_UNPACK, &moves, self,
-                            &self->mover));
-    w->transfer.memory = worker_mover_memory(self->mover);
+    TRY(worker_mover_create(w->loop, w->replica->device, WORKER_UNPACK, &moves, self, &w->mover));
+    w->transfer.memory = worker_mover_memory(w->mover);
     status result = kvx_receiver_create(w->loop, &w->transfer, &self->port.listen, &frames, self,
                                         &self->receiver);
     if (result != STATUS_OK)
-        worker_mover_destroy(self->mover);
+        worker_mover_destroy(w->mover);
     return result;
 }
 
@@ -132,7 +129,7 @@ static void stop(void *user)
     decoded *self = user;
     event_free(self->tick);
     kvx_receiver_destroy(self->receiver);
-    worker_mover_destroy(self->mover);
+    worker_mover_destroy(self->worker->mover);
     decoder_destroy(self->decoder);
     free(self);
 }

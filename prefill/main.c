@@ -25,7 +25,7 @@ static bool post(void *user, uint64_t decode, const compute_kv_span *span, const
     kvx_slot slot;
     if (!sender || !kvx_sender_take(sender, &slot))
         return false;
-    worker_mover_add(pairs->mover, &(worker_move){*span, slot, *label, job});
+    worker_mover_add(pairs->worker->mover, &(worker_move){*span, slot, *label, job});
     return true;
 }
 
@@ -47,9 +47,7 @@ static void on_device_failed(void *pairs, const char *message)
 
 static void send_note(void *pairs, uint64_t decode, const kvx_note *note)
 {
-    kvx_sender *sender = prefill_pairs_find(pairs, decode);
-    if (sender)
-        kvx_sender_note(sender, note);
+    prefill_pairs_note(pairs, decode, note);
 }
 
 static void on_message(void *user, uint32_t router, const wire_message *message)
@@ -83,6 +81,16 @@ static void on_stepped(void *user)
     on_stored(user, 0);
 }
 
+static uint64_t waiting_work(void *user, uint32_t parity_tokens)
+{
+    return prefiller_waiting_work(((prefill_pairs *)user)->prefiller, parity_tokens);
+}
+
+static bool flush(void *pairs)
+{
+    return prefill_pairs_flush(pairs);
+}
+
 static status start(worker *w, wire_message *ready, void **out)
 {
     const engine_config *config = &w->replica->config;
@@ -91,13 +99,13 @@ static status start(worker *w, wire_message *ready, void **out)
 
     static const worker_mover_handlers handlers = {on_packed, on_device_failed};
     prefill_pairs *pairs = mem_alloc(1, sizeof *pairs);
-    status result = worker_mover_create(w->loop, w->replica->device, WORKER_PACK, &handlers, pairs,
-                                        &pairs->mover);
+    status result =
+        worker_mover_create(w->loop, w->replica->device, WORKER_PACK, &handlers, pairs, &w->mover);
     if (result != STATUS_OK) {
         free(pairs);
         return result;
     }
-    w->transfer.memory = worker_mover_memory(pairs->mover);
+    w->transfer.memory = worker_mover_memory(w->mover);
 
     prefiller_actions actions = {send_message, is_paired, post, send_note, pairs};
     pairs->worker = w;
@@ -111,7 +119,7 @@ static void stop(void *user)
 {
     prefill_pairs *pairs = user;
     prefill_pairs_close(pairs);
-    worker_mover_destroy(pairs->mover);
+    worker_mover_destroy(pairs->worker->mover);
     prefiller_destroy(pairs->prefiller);
     free(pairs);
 }
@@ -131,6 +139,8 @@ int main(int argc, char **argv)
         .event = on_event,
         .stored = on_stored,
         .stepped = on_stepped,
+        .waiting_work = waiting_work,
+        .flush = flush,
     };
     return worker_main(&role, argc, argv);
 }

@@ -232,6 +232,9 @@ typedef struct {
      * next step is being queued. After a failure the device is of no more use. */
     status (*finish)(compute *c);
 
+    /* Or NULL. A count that rises many times within a long op. Any thread may read it. */
+    uint64_t (*progress)(const compute *c);
+
     /* Move 1 to COMPUTE_KV_MAX_FRAMES out of their pages or into them, and wait for that. No step
      * under way may have those tokens still to write, nor read those that are unpacked. One call at
      * a time. On a GPU a call may first wait for a step's kernel to end, so give it all the frames
@@ -247,11 +250,14 @@ struct compute {
     char description[96]; /* For the log: "CPU, avx2, 2 threads". */
     uint32_t depth;       /* Steps that may be begun and not yet finished: 1 or 2. */
     uint32_t page_count;
-    bool moves_by_itself; /* kv_pack and kv_unpack only wait, and perhaps for long. */
-    int gpu;              /* Its ordinal, if it is one. */
+    bool moves_by_itself;  /* kv_pack and kv_unpack only wait, and perhaps for long. */
+    int gpu;               /* Its ordinal, if it is one. */
+    uint32_t thread_count; /* Of a CPU. */
 };
 
 typedef enum { COMPUTE_DTYPE_AUTO, COMPUTE_DTYPE_BF16, COMPUTE_DTYPE_F16 } compute_dtype;
+
+typedef struct compute_tally compute_tally; /* See tally.h. */
 
 typedef struct {
     uint32_t thread_count; /* 0: one for each physical core that may be used. */
@@ -262,6 +268,8 @@ typedef struct {
     compute_dtype dtype;
     bool kv_only; /* No step will have samples, so nothing is set aside for them. */
     bool eager;   /* Launches every kernel by itself, without CUDA graphs. */
+
+    compute_tally *tally; /* Or NULL. `load` counts in it. */
 } compute_options;
 
 /* BATON_CPU=scalar|avx2|avx512 forces a kernel set. For tests, BATON_POISON_KV=1 fills the pool

@@ -29,6 +29,7 @@ struct worker_mover {
     worker_rings *rings;
 
     entry_list added; /* For a thread, those of this turn of the loop, which go together. */
+    uint64_t added_count, moved_count; /* The second counts only the thread's. */
     struct event *turn;
     bell *bell;
     pthread_t thread;
@@ -100,6 +101,7 @@ void worker_mover_add(worker_mover *m, const worker_move *move)
     if (STAILQ_EMPTY(&m->added))
         await_turn(m);
     STAILQ_INSERT_TAIL(&m->added, e, link);
+    m->added_count++;
 }
 
 static void on_move_one(evutil_socket_t fd, short events, void *user)
@@ -132,6 +134,7 @@ static void deliver(worker_mover *m, entry_list *list, bool were_moved)
 {
     for (entry *e; (e = STAILQ_FIRST(list)); free(e)) {
         STAILQ_REMOVE_HEAD(list, link);
+        m->moved_count++;
         m->handlers.moved(m->user, &e->move, were_moved ? &e->frame : NULL);
     }
 }
@@ -147,6 +150,12 @@ static void on_bell(void *user)
     deliver(m, &moved, true);
     if (failure)
         m->handlers.failed(m->user, failure);
+}
+
+worker_progress worker_mover_progress(const worker_mover *m)
+{
+    return (worker_progress){m->device->moves_by_itself && m->moved_count < m->added_count,
+                             m->moved_count};
 }
 
 const kvx_memory *worker_mover_memory(const worker_mover *m)

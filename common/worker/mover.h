@@ -10,6 +10,7 @@
 
 #include "compute/compute.h"
 #include "kvtransfer/kvx.h"
+#include "worker/watchdog.h"
 
 typedef struct worker_mover worker_mover;
 
@@ -40,5 +41,8 @@ void worker_mover_destroy(worker_mover *mover);
 const kvx_memory *worker_mover_memory(const worker_mover *mover);
 
 void worker_mover_add(worker_mover *mover, const worker_move *move);
+
+/* Busy while its thread has frames. */
+worker_progress worker_mover_progress(const worker_mover *mover);
 
 #endif

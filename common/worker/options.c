@@ -10,6 +10,9 @@ const option worker_join_options[] = {
     WIRE_KEY_OPTION(offsetof(worker_options, key_file)),
     {"revision", "REV", NULL, "The branch, tag or commit of a Hugging Face name.", OPTION_TEXT,
      FIELD(revision)},
+    {"shutdown-timeout", "SECONDS", "30",
+     "After SIGTERM, go on with the work in hand this long at most, then hand it over.",
+     OPTION_WAIT, FIELD(shutdown_timeout_ns)},
     {0},
 };
 
@@ -52,6 +55,8 @@ const option worker_engine_options[] = {
      OPTION_SWITCH, FIELD(prefix_caching)},
     {"kv-transfer-timeout", "SECONDS", "30", "Give up a hand-off that makes no progress this long.",
      OPTION_SECONDS, FIELD(transfer_timeout_ns)},
+    {"stall-timeout", "SECONDS", "30", "Exit when a step makes no progress this long.",
+     OPTION_SECONDS, FIELD(stall_timeout_ns)},
     {0},
 };
 

@@ -30,6 +30,7 @@ typedef struct {
     bool prefix_caching;
     kvx_options transfer; /* Filled by kvx_flags. */
     uint64_t transfer_timeout_ns;
+    uint64_t shutdown_timeout_ns, stall_timeout_ns;
     bool kv_only; /* Not a flag: prefilld's. */
     const char *kv_listen, *kv_advertise;
 } worker_options;

@@ -26,6 +26,7 @@ static status open_device(worker_replica *replica, const worker_options *options
                                                            : COMPUTE_DTYPE_F16,
         .kv_only = options->kv_only,
         .eager = options->eager,
+        .tally = &replica->tally,
     };
     replica->on_gpu = options->device == WORKER_DEVICE_CUDA ||
                       (options->device == WORKER_DEVICE_AUTO && compute_gpus_find() > 0);

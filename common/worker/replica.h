@@ -2,6 +2,7 @@
 #ifndef WORKER_REPLICA_H
 #define WORKER_REPLICA_H
 
+#include "compute/tally.h"
 #include "engine/engine.h"
 #include "model/model.h"
 #include "worker/options.h"
@@ -9,6 +10,7 @@
 typedef struct {
     compute *device;
     bool on_gpu;
+    compute_tally tally; /* Any thread may read it during the load. */
     model *model;
     compute_kv_group kv;
     engine_config config;  /* For the engine that will plan its steps. */

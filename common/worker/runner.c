@@ -14,14 +14,19 @@
 #include "base/mem.h"
 #include "worker/pace.h"
 
+/* A GPU shows progress only at the marks between its kernels, and each mark keeps two of them from
+ * overlapping. So unless the role wants them, only a step of this many rows has one in each layer.
+ */
+enum { MARKED_ROWS = 512 };
+
 /* A step under way. */
 typedef struct {
     worker_runner *runner;
     const engine_step *step;
     bool is_ahead; /* It was submitted behind another. */
-    atomic_bool is_abandoned, has_begun;
+    atomic_bool is_abandoned;
     atomic_uint stored_count;
-    _Atomic uint64_t ended_ns; /* 0 until it has run. */
+    _Atomic uint64_t begun_ns, ended_ns; /* 0 until then. */
 } flight;
 
 struct worker_runner {
@@ -40,10 +45,12 @@ struct worker_runner {
     bell *bell;
     atomic_bool has_just_loaded;
     char *failure;
+    _Atomic uint64_t mark_count; /* Layers and steps that the device has passed. */
 
     /* The loop's own. */
     uint32_t first_flight, flight_count;
     uint64_t started_ns; /* When the device turned to the oldest step. */
+    uint64_t ended_ns;   /* Of the last step that was finished. */
     worker_pace pace;
     struct event *due;
 };
@@ -53,7 +60,7 @@ struct worker_runner {
 static void on_begun(void *user)
 {
     flight *f = user;
-    f->has_begun = true;
+    f->begun_ns = clock_now_ns();
     if (f->is_ahead)
         bell_ring(f->runner->bell);
 }
@@ -61,8 +68,12 @@ static void on_begun(void *user)
 static void on_layer_stored(void *user)
 {
     flight *f = user;
-    f->stored_count++;
-    bell_ring(f->runner->bell);
+    worker_runner *runner = f->runner;
+    runner->mark_count++;
+    if (runner->handlers.stored) {
+        f->stored_count++;
+        bell_ring(runner->bell);
+    }
 }
 
 static bool is_abandoned(void *user)
@@ -73,16 +84,18 @@ static bool is_abandoned(void *user)
 static void on_ended(void *user)
 {
     flight *f = user;
-    const bell *b = f->runner->bell; /* After the next line, the loop may reuse the flight. */
-    f->ended_ns = clock_now_ns();
-    bell_ring(b);
+    worker_runner *runner = f->runner;
+    runner->mark_count++;
+    f->ended_ns = clock_now_ns(); /* From here on the loop may reuse the flight. */
+    bell_ring(runner->bell);
 }
 
 static void queue(worker_runner *runner, flight *f)
 {
+    bool is_marked = runner->handlers.stored || f->step->batch.row_count >= MARKED_ROWS;
     const model_observer observer = {
         .begun = on_begun,
-        .layer_stored = runner->handlers.stored ? on_layer_stored : NULL,
+        .layer_stored = is_marked ? on_layer_stored : NULL,
         .abandoned = is_abandoned,
         .user = f,
     };
@@ -94,6 +107,7 @@ static void queue(worker_runner *runner, flight *f)
 static void *run(void *user)
 {
     worker_runner *runner = user;
+    pthread_setname_np(pthread_self(), "engine");
     if (worker_replica_load(&runner->replica, runner->options) != STATUS_OK)
         runner->failure = mem_printf("%s", status_message());
     runner->has_just_loaded = true;
@@ -138,7 +152,7 @@ static void on_due(evutil_socket_t fd, short events, void *user)
 static bool may_finish(worker_runner *runner)
 {
     return flight_at(runner, 0)->ended_ns &&
-           (runner->flight_count == 1 || flight_at(runner, 1)->has_begun);
+           (runner->flight_count == 1 || flight_at(runner, 1)->begun_ns);
 }
 
 static status finish(worker_runner *runner)
@@ -146,12 +160,15 @@ static status finish(worker_runner *runner)
     const flight *f = flight_at(runner, 0);
     TRY(runner->replica.device->ops->finish(runner->replica.device));
     uint64_t ended_ns = f->ended_ns;
+    uint64_t duration_ns = ended_ns - MAX(f->begun_ns, runner->ended_ns);
+    runner->ended_ns = ended_ns;
     runner->pace =
         (worker_pace){ended_ns - MIN(ended_ns, runner->started_ns), f->step->batch.row_count};
     runner->first_flight = (runner->first_flight + 1) % ENGINE_MAX_DEPTH;
     evtimer_del(runner->due);
     if (--runner->flight_count)
         set_pace(runner, ended_ns);
+    runner->handlers.finished(runner->user, f->step, duration_ns);
     return STATUS_OK;
 }
 
@@ -173,11 +190,22 @@ static void on_bell(void *user)
             runner->handlers.failed(runner->user, runner->failure);
             return;
         }
-        runner->handlers.finished(runner->user);
     }
     uint32_t stored_count = runner->flight_count ? flight_at(runner, 0)->stored_count : 0;
     if (stored_count)
         runner->handlers.stored(runner->user, stored_count);
+}
+
+uint32_t worker_runner_loaded_percent(const worker_runner *runner)
+{
+    return compute_tally_percent(&runner->replica.tally);
+}
+
+worker_progress worker_runner_progress(const worker_runner *runner)
+{
+    const compute *device = runner->replica.device;
+    uint64_t within_ops = device->ops->progress ? device->ops->progress(device) : 0;
+    return (worker_progress){runner->flight_count > 0, runner->mark_count + within_ops};
 }
 
 bool worker_runner_has_room(const worker_runner *runner)
@@ -247,14 +275,8 @@ status worker_runner_create(struct event_base *loop, const worker_options *optio
 
 void worker_runner_destroy(worker_runner *runner)
 {
-    for (uint32_t age = 0; age < runner->flight_count; age++)
-        flight_at(runner, age)->is_abandoned = true;
     runner->is_stopping = true;
     sem_post(&runner->submitted);
     pthread_join(runner->thread, NULL);
-
-    bool is_sound = !runner->failure;
-    while (is_sound && runner->flight_count && flight_at(runner, 0)->has_begun)
-        is_sound = finish(runner) == STATUS_OK;
     release(runner);
 }

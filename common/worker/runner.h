@@ -6,16 +6,17 @@
 #include <event2/event.h>
 
 #include "worker/replica.h"
+#include "worker/watchdog.h"
 
 typedef struct worker_runner worker_runner;
 
 typedef struct {
     void (*loaded)(void *user, const worker_replica *replica);
-    /* So many layers of the oldest step under way have their KV in its pages. May be NULL, and
-     * then the device is not asked. */
+    /* So many layers of the oldest step under way have their KV in its pages. May be NULL. */
     void (*stored)(void *user, uint32_t layer_count);
-    void (*hungry)(void *user);   /* The step under way is about to end, and none follows it. */
-    void (*finished)(void *user); /* The oldest step has its results. */
+    void (*hungry)(void *user); /* The step under way is about to end, and none follows it. */
+    /* The oldest step has its results. Its duration leaves out any wait for the step before. */
+    void (*finished)(void *user, const engine_step *step, uint64_t duration_ns);
     /* In place of `loaded` or `finished`. The runner is then of no more use. */
     void (*failed)(void *user, const char *message);
 } worker_runner_handlers;
@@ -25,8 +26,14 @@ status worker_runner_create(struct event_base *loop, const worker_options *optio
                             const worker_runner_handlers *handlers, void *user,
                             worker_runner **out);
 
-/* Waits for what the device has begun. A load cannot be interrupted, so call it only after one. */
+/* Neither a load nor a step can be interrupted, so the device must be done with them. */
 void worker_runner_destroy(worker_runner *runner);
+
+/* Of the weights that are in place. */
+uint32_t worker_runner_loaded_percent(const worker_runner *runner);
+
+/* Once it is loaded. Busy while a step is under way. */
+worker_progress worker_runner_progress(const worker_runner *runner);
 
 /* Fewer steps are under way than the device can take. */
 bool worker_runner_has_room(const worker_runner *runner);

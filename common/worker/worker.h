@@ -4,7 +4,7 @@
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
-#include "kvtransfer/kvx.h"
+#include "worker/mover.h"
 #include "worker/replica.h"
 
 enum { WORKER_MAX_ROUTERS = 32 };
@@ -16,6 +16,7 @@ typedef struct {
     const worker_replica *replica;
     engine *engine;
     kvx_config transfer;
+    worker_mover *mover; /* The role's own, which its `start` sets. */
     uint32_t router_count;
     const address *far_router; /* The first that is off loopback, or else the first. */
 } worker;
@@ -40,6 +41,10 @@ typedef struct {
     void (*event)(void *self, const engine_event *event);
     void (*stored)(void *self, uint32_t layer_count); /* So many layers of the oldest step. */
     void (*stepped)(void *self);
+    uint64_t (*waiting_work)(void *self, uint32_t parity_tokens); /* See report.h. */
+    /* Before a drained worker exits. False while something that it has sent may still be on its
+     * way; it is asked again after each worker_wake. */
+    bool (*flush)(void *self);
 } worker_role;
 
 /* The whole of a daemon's life. Returns its exit status. */

@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "compute/cuda/device.h"
 #include "compute/cuda/state.h"
+#include "compute/tally.h"
 #include "tests/gpu/rig.h"
 #include "tests/support/says.h"
 
@@ -74,6 +75,23 @@ static compute *open_with_share(double share)
     compute *c = NULL;
     gpu_rig_must(cuda_device_open(&(compute_options){.memory_share = share}, &c));
     return c;
+}
+
+static void a_load_counts_up_to_all_of_its_bytes(void **state)
+{
+    (void)state;
+    const compute_weight *weights[2];
+    const compute_weight_source sources[] = {
+        {COMPUTE_VECTOR, 1, {{NULL, COMPUTE_BF16, 1, 37, 0}}, &weights[0]},
+        {COMPUTE_MATRIX, 1, {{NULL, COMPUTE_BF16, 30, 64, 0}}, &weights[1]},
+    };
+    compute_tally loaded = {0};
+    compute *c;
+    gpu_rig_must(cuda_device_open(&(compute_options){.memory_share = 0.6, .tally = &loaded}, &c));
+    gpu_rig_must(c->ops->load(c, sources, COUNT_OF(sources), NULL));
+    assert_int_equal(loaded.done_bytes, 37 * 4 + 30 * 64 * 2);
+    assert_int_equal(compute_tally_percent(&loaded), 100);
+    c->ops->destroy(c);
 }
 
 static void the_pool_takes_what_the_share_leaves(void **state)
@@ -170,6 +188,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_of_every_type_arrive_whole),
+        cmocka_unit_test(a_load_counts_up_to_all_of_its_bytes),
         cmocka_unit_test(the_pool_takes_what_the_share_leaves),
         cmocka_unit_test(what_cannot_fit_is_refused_with_its_flag),
         cmocka_unit_test(an_overflow_is_reported_and_not_stored),

@@ -14,6 +14,7 @@
 
 #include "base/mem.h"
 #include "compute/cpu/pool.h"
+#include "compute/tally.h"
 #include "tests/support/cpu_rig.h"
 #include "tests/support/says.h"
 
@@ -126,6 +127,25 @@ static void test_activations_cost_nothing_until_touched(void **state)
     c->ops->destroy(c);
 }
 
+static void test_a_load_counts_up_to_all_of_its_bytes(void **state)
+{
+    (void)state;
+    const compute_weight *weights[2];
+    const compute_weight_source sources[] = {
+        {COMPUTE_VECTOR, 1, {{NULL, COMPUTE_BF16, 1, 37, 0}}, &weights[0]},
+        {COMPUTE_MATRIX, 1, {{NULL, COMPUTE_BF16, 300, 50, 0}}, &weights[1]},
+    };
+    compute_tally loaded = {0};
+    compute *c;
+    assert_int_equal(compute_open_cpu(&(compute_options){.thread_count = 1, .tally = &loaded}, &c),
+                     STATUS_OK);
+    assert_int_equal(compute_tally_percent(&loaded), 0);
+    assert_int_equal(c->ops->load(c, sources, COUNT_OF(sources), NULL), STATUS_OK);
+    assert_int_equal(loaded.done_bytes, loaded.total_bytes);
+    assert_int_equal(compute_tally_percent(&loaded), 100);
+    c->ops->destroy(c);
+}
+
 static void test_each_sample_gets_its_own_row(void **state)
 {
     (void)state;
@@ -174,7 +194,9 @@ static void count_item(void *user, uint32_t item, uint32_t thread)
 static void run_counted(cpu_pool *pool, uint32_t count, uint32_t slow_item)
 {
     tally t = {.slow_item = slow_item};
+    uint64_t done_before = cpu_pool_done_count(pool);
     cpu_pool_run(pool, count, count_item, &t);
+    assert_int_equal(cpu_pool_done_count(pool) - done_before, count);
     for (uint32_t i = 0; i < ITEMS; i++)
         assert_int_equal(t.runs[i], i < count);
     assert_int_equal(t.clash_count, 0);
@@ -227,6 +249,7 @@ int main(void)
         cmocka_unit_test(test_the_first_step_pins_its_thread),
         cmocka_unit_test(test_shapes_are_refused_by_name),
         cmocka_unit_test(test_activations_cost_nothing_until_touched),
+        cmocka_unit_test(test_a_load_counts_up_to_all_of_its_bytes),
         cmocka_unit_test(test_each_sample_gets_its_own_row),
         cmocka_unit_test_setup_teardown(test_every_item_runs_once, open_pool, close_pool),
         cmocka_unit_test_setup_teardown(test_a_stuck_thread_loses_its_items, open_pool, close_pool),

@@ -109,10 +109,14 @@ static void frames_gather_while_the_device_is_busy(void **state)
 
     const uint32_t sizes[] = {3, COMPUTE_KV_MAX_FRAMES, 2};
     for (uint32_t i = 0, sum = 0; i < COUNT_OF(sizes); i++) {
+        worker_progress before = worker_mover_progress(rig.mover);
+        assert_true(before.is_busy);
         end_call();
+        assert_int_not_equal(worker_mover_progress(rig.mover).count, before.count);
         assert_int_equal(rig.call_sizes[i], sizes[i]);
         assert_int_equal(rig.moved_count, sum += sizes[i]);
     }
+    assert_false(worker_mover_progress(rig.mover).is_busy);
     assert_string_equal(rig.failure, "");
 }
 

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -22,14 +23,16 @@ typedef struct {
 static struct {
     struct event_base *loop;
     worker_runner *runner;
+    const engine_step *step;
     sem_t may_begin, has_queued;
     mark marks[2 * MARKS]; /* What the device has been asked to call back. */
     uint32_t mark_count, reached_count;
     bool is_broken;
+    uint64_t duration_ns; /* Of the last step that finished. */
     buffer heard;
 } rig;
 
-static const engine_step step = {{.row_count = 1}};
+static const engine_step small = {{.row_count = 1}}, large = {{.row_count = 4096}};
 
 static bool await(sem_t *sem)
 {
@@ -96,9 +99,11 @@ static void on_hungry(void *user)
     (void)user;
 }
 
-static void on_finished(void *user)
+static void on_finished(void *user, const engine_step *finished, uint64_t duration_ns)
 {
     (void)user;
+    assert_ptr_equal(finished, rig.step);
+    rig.duration_ns = duration_ns;
     buffer_puts(&rig.heard, "finished ");
 }
 
@@ -108,19 +113,21 @@ static void on_failed(void *user, const char *message)
     buffer_printf(&rig.heard, "%s ", message);
 }
 
-static void start(void (*stored)(void *user, uint32_t layer_count))
+static void start(const engine_step *step, void (*stored)(void *user, uint32_t layer_count))
 {
     const worker_runner_handlers handlers = {on_loaded, stored, on_hungry, on_finished, on_failed};
     rig.mark_count = rig.reached_count = 0;
     rig.is_broken = false;
+    rig.step = step;
     rig.loop = event_base_new();
     sem_init(&rig.may_begin, 0, 0);
     sem_init(&rig.has_queued, 0, 0);
     assert_int_equal(worker_runner_create(rig.loop, NULL, &handlers, NULL, &rig.runner), STATUS_OK);
     event_base_loopexit(rig.loop, &(struct timeval){.tv_sec = PATIENCE_S});
     event_base_loop(rig.loop, EVLOOP_ONCE);
-    worker_runner_submit(rig.runner, &step);
-    worker_runner_submit(rig.runner, &step);
+    assert_false(worker_runner_progress(rig.runner).is_busy);
+    worker_runner_submit(rig.runner, step);
+    worker_runner_submit(rig.runner, step);
     assert_false(worker_runner_has_room(rig.runner));
 }
 
@@ -154,7 +161,7 @@ static const char *run(uint32_t mark_count)
 static void a_step_is_not_finished_before_the_next_has_begun(void **state)
 {
     (void)state;
-    start(NULL);
+    start(&small, NULL);
     let_one_be_queued();
     assert_string_equal(run(1), "");
     let_one_be_queued();
@@ -166,7 +173,7 @@ static void a_step_is_not_finished_before_the_next_has_begun(void **state)
 static void layers_of_the_second_step_count_once_it_is_the_oldest(void **state)
 {
     (void)state;
-    start(on_stored);
+    start(&small, on_stored);
     let_one_be_queued();
     let_one_be_queued();
     assert_string_equal(run(LAYERS), "stored2 ");
@@ -177,11 +184,61 @@ static void layers_of_the_second_step_count_once_it_is_the_oldest(void **state)
 static void a_failure_is_the_last_word(void **state)
 {
     (void)state;
-    start(NULL);
+    start(&small, NULL);
     let_one_be_queued();
     let_one_be_queued();
     rig.is_broken = true;
     assert_string_equal(run(2), "finish broken ");
+}
+
+static void a_step_is_not_charged_for_its_wait_behind_another(void **state)
+{
+    (void)state;
+    start(&small, NULL);
+    uint64_t before_begun_ns = clock_now_ns();
+    let_one_be_queued();
+    uint64_t after_begun_ns = clock_now_ns();
+    let_one_be_queued();
+    usleep(5000);
+
+    uint64_t before_first_ns = clock_now_ns();
+    run(1);
+    uint64_t after_first_ns = clock_now_ns();
+    assert_in_range(rig.duration_ns, before_first_ns - after_begun_ns,
+                    after_first_ns - before_begun_ns);
+
+    uint64_t before_second_ns = clock_now_ns();
+    run(1);
+    assert_in_range(rig.duration_ns, before_second_ns - after_first_ns,
+                    clock_now_ns() - before_first_ns);
+}
+
+static void a_step_is_not_charged_for_a_device_that_stood_idle(void **state)
+{
+    (void)state;
+    start(&small, NULL);
+    let_one_be_queued();
+    run(1);
+    usleep(5000);
+    uint64_t before_begun_ns = clock_now_ns();
+    let_one_be_queued();
+    assert_string_equal(run(1), "finish finished finish finished ");
+    assert_in_range(rig.duration_ns, 0, clock_now_ns() - before_begun_ns);
+}
+
+static void a_large_step_shows_progress_at_each_layer_whatever_the_role(void **state)
+{
+    (void)state;
+    start(&large, NULL);
+    let_one_be_queued();
+    let_one_be_queued();
+    for (uint32_t i = 0; i < 2 * MARKS; i++) {
+        worker_progress before = worker_runner_progress(rig.runner);
+        assert_true(before.is_busy);
+        assert_string_equal(run(1), i % MARKS == LAYERS ? "finish finished " : "");
+        assert_int_not_equal(worker_runner_progress(rig.runner).count, before.count);
+    }
+    assert_false(worker_runner_progress(rig.runner).is_busy);
 }
 
 static void the_next_step_is_due_before_this_one_can_end(void **state)
@@ -201,6 +258,10 @@ int main(void)
         cmocka_unit_test_teardown(a_step_is_not_finished_before_the_next_has_begun, stop),
         cmocka_unit_test_teardown(layers_of_the_second_step_count_once_it_is_the_oldest, stop),
         cmocka_unit_test_teardown(a_failure_is_the_last_word, stop),
+        cmocka_unit_test_teardown(a_step_is_not_charged_for_its_wait_behind_another, stop),
+        cmocka_unit_test_teardown(a_step_is_not_charged_for_a_device_that_stood_idle, stop),
+        cmocka_unit_test_teardown(a_large_step_shows_progress_at_each_layer_whatever_the_role,
+                                  stop),
         cmocka_unit_test(the_next_step_is_due_before_this_one_can_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,7 @@ typedef struct {
     cpu_placement placement;
     cpu_pool *pool;
     cpu_weights weights;
+    compute_tally *tally;
     cpu_mapping *activations;
     size_t activation_count;
 
@@ -59,7 +60,8 @@ static void destroy(compute *c)
 
 static status load(compute *c, const compute_weight_source *sources, size_t count, const char *key)
 {
-    return cpu_weights_load(&device_of(c)->weights, sources, count, key);
+    device *d = device_of(c);
+    return cpu_weights_load(&d->weights, sources, count, key, d->tally);
 }
 
 static uint32_t default_page_count(const compute_limits *limits)
@@ -190,6 +192,11 @@ static status finish(compute *c)
     return STATUS_OK;
 }
 
+static uint64_t progress(const compute *c)
+{
+    return cpu_pool_done_count(((const device *)c)->pool);
+}
+
 static status kv_pack(compute *c, compute_kv_frame *frames, uint32_t count)
 {
     device *d = device_of(c);
@@ -220,6 +227,7 @@ static const compute_ops ops = {
     .end = end,
     .notify = notify,
     .finish = finish,
+    .progress = progress,
     .kv_pack = kv_pack,
     .kv_unpack = kv_unpack,
 };
@@ -230,6 +238,7 @@ status cpu_device_open(const compute_options *options, const cpu_kernels *kernel
     d->base.ops = &ops;
     d->base.depth = 1;
     d->kernels = kernels;
+    d->tally = options->tally;
     status result = cpu_thread_place(options, &d->placement);
     if (result == STATUS_OK)
         result = cpu_pool_create(&d->placement, &d->pool);
@@ -237,7 +246,7 @@ status cpu_device_open(const compute_options *options, const cpu_kernels *kernel
         destroy(&d->base);
         return result;
     }
-    uint32_t count = d->placement.thread_count;
+    uint32_t count = d->base.thread_count = d->placement.thread_count;
     snprintf(d->base.description, sizeof d->base.description, "CPU, %s, %u thread%s", kernels->name,
              count, count == 1 ? "" : "s");
     *out = &d->base;

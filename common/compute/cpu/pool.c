@@ -24,6 +24,7 @@ typedef struct {
      * while an item is out, so whoever claims one, however late, finds that item's job in the pool.
      */
     _Atomic uint64_t run;
+    _Atomic uint64_t done_count; /* Only its own thread writes it. */
     cpu_pool *pool;
     pthread_t thread;
     int cpu;
@@ -74,12 +75,19 @@ static bool claim(member *from, bool own, uint32_t *item)
     return false;
 }
 
+static void run_item(cpu_pool *pool, cpu_job *job, void *user, uint32_t item, uint32_t thread)
+{
+    member *self = &pool->members[thread];
+    job(user, item, thread);
+    atomic_store_explicit(&self->done_count, self->done_count + 1, memory_order_relaxed);
+}
+
 static void work(cpu_pool *pool, uint32_t thread)
 {
     uint32_t done = 0, item;
     for (uint32_t i = 0; i < pool->thread_count; i++)
         for (; claim(&pool->members[(thread + i) % pool->thread_count], i == 0, &item); done++)
-            pool->job(pool->user, item, thread);
+            run_item(pool, pool->job, pool->user, item, thread);
     if (done > 0 && atomic_fetch_sub(&pool->left.value, done) == done)
         beacon_wake(&pool->left);
 }
@@ -135,7 +143,7 @@ void cpu_pool_run(cpu_pool *pool, uint32_t item_count, cpu_job *job, void *user)
 {
     if (item_count <= 1 || pool->thread_count == 1) {
         for (uint32_t item = 0; item < item_count; item++)
-            job(user, item, 0);
+            run_item(pool, job, user, item, 0);
         return;
     }
     pool->job = job;
@@ -150,4 +158,12 @@ void cpu_pool_run(cpu_pool *pool, uint32_t item_count, cpu_job *job, void *user)
     work(pool, 0);
     for (uint32_t left = pool->left.value; left > 0;)
         left = beacon_wait(&pool->left, left);
+}
+
+uint64_t cpu_pool_done_count(const cpu_pool *pool)
+{
+    uint64_t count = 0;
+    for (uint32_t i = 0; i < pool->thread_count; i++)
+        count += pool->members[i].done_count;
+    return count;
 }

@@ -19,4 +19,7 @@ void cpu_pool_destroy(cpu_pool *pool);
 /* Returns when every item has run, once each. For one caller at a time. */
 void cpu_pool_run(cpu_pool *pool, uint32_t item_count, cpu_job *job, void *user);
 
+/* The items that have run, of all jobs. Any thread may ask. */
+uint64_t cpu_pool_done_count(const cpu_pool *pool);
+
 #endif

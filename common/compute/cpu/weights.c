@@ -10,6 +10,7 @@
 #include "compute/cpu/mapping.h"
 #include "compute/cpu/pool.h"
 #include "compute/made_up.h"
+#include "compute/tally.h"
 
 enum {
     PATIENCE_S = 3,
@@ -28,6 +29,7 @@ typedef struct {
     placing *placings; /* With one more for the end. */
     size_t count;
     uint8_t *memory;
+    compute_tally *tally;
 } packing;
 
 static compute_weight describe(const compute_weight_source *source)
@@ -155,16 +157,19 @@ static void pack_item(void *user, uint32_t item, uint32_t thread)
     size_t index = 0;
     while (p->placings[index + 1].first_item <= item)
         index++;
-    uint8_t *out = p->memory + p->placings[index].offset;
+    const placing *at = &p->placings[index];
+    uint8_t *out = p->memory + at->offset;
     if (p->weights[index].kind == COMPUTE_VECTOR) {
         pack_vector(p, index, (float *)out);
+        compute_tally_add(p->tally, at[1].offset - at->offset);
         return;
     }
-    uint32_t strip = item - p->placings[index].first_item;
+    uint32_t strip = item - at->first_item;
     out += strip * cpu_strip_bytes(&p->weights[index]);
     for (uint32_t lane = 0; lane < CPU_STRIP; lane += CPU_PANEL)
         pack_panel(p, index, strip, lane,
                    out + lane / CPU_PANEL * cpu_panel_bytes(&p->weights[index]));
+    compute_tally_add(p->tally, cpu_strip_bytes(&p->weights[index]));
 }
 
 static void populate_item(void *user, uint32_t item, uint32_t thread)
@@ -198,7 +203,7 @@ static char *full_key(const char *key, const compute_weight *weights, size_t cou
 }
 
 status cpu_weights_load(cpu_weights *weights, const compute_weight_source *sources, size_t count,
-                        const char *key)
+                        const char *key, compute_tally *tally)
 {
     assert(!weights->items);
     compute_weight *items = weights->items = mem_alloc(count, sizeof *items);
@@ -213,7 +218,9 @@ status cpu_weights_load(cpu_weights *weights, const compute_weight_source *sourc
     }
 
     char *shared_key = key ? full_key(key, items, count) : NULL;
-    packing p = {.sources = sources, .weights = items, .placings = placings, .count = count};
+    packing p = {
+        .sources = sources, .weights = items, .placings = placings, .count = count, .tally = tally};
+    compute_tally_expect(tally, placings[count].offset);
     cpu_share_request request = {shared_key, placings[count].offset, pack_all, &p,
                                  PATIENCE_S * NS_PER_S};
     status result = cpu_share_open(&request, &weights->memory);

@@ -12,9 +12,10 @@ typedef struct {
     uint32_t max_inputs;
 } cpu_weights;
 
-/* The `load` of compute.h. It packs on every CPU that the calling thread may use. */
+/* The `load` of compute.h. It packs on every CPU that the calling thread may use. Weights that
+ * another process packs are not counted. */
 status cpu_weights_load(cpu_weights *weights, const compute_weight_source *sources, size_t count,
-                        const char *key);
+                        const char *key, compute_tally *tally);
 void cpu_weights_free(cpu_weights *weights);
 
 /* Reads one row of a COMPUTE_MATRIX back. */

@@ -49,7 +49,7 @@ static status load(compute *c, const compute_weight_source *sources, size_t coun
              d->card.type == COMPUTE_F16 ? "f16 with an f32 residual" : "bf16");
     d->weights = mem_alloc(count, sizeof *d->weights);
     d->weight_count = count;
-    return cuda_weights_load(&d->card, sources, count, d->weights);
+    return cuda_weights_load(&d->card, sources, count, d->options.tally, d->weights);
 }
 
 static status allocate(compute *c, size_t count, compute_width width, compute_rows *out)

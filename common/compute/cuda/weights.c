@@ -12,6 +12,7 @@
 #include "base/mem.h"
 #include "compute/cuda/kernels/rows.h"
 #include "compute/made_up.h"
+#include "compute/tally.h"
 
 enum { MAX_THREADS = 16, PIECE_BYTES = 4 << 20 };
 
@@ -26,6 +27,7 @@ typedef struct {
     piece *pieces;
     size_t piece_count, capacity, largest_bytes;
     atomic_size_t next;
+    compute_tally *tally;
 } load;
 
 typedef struct {
@@ -110,7 +112,9 @@ static status send_piece(loader *self, const piece *p)
                         cudaMemcpyHostToDevice, self->card.stream);
     else
         cuda_rows_convert(&self->card, from, p->seed, count, p->to);
-    return cuda_card_wait(&self->card, "loading the weights");
+    TRY(cuda_card_wait(&self->card, "loading the weights"));
+    compute_tally_add(self->load->tally, count * compute_type_bytes(p->to.type));
+    return STATUS_OK;
 }
 
 static void *send_pieces(void *user)
@@ -156,7 +160,7 @@ static status send_all(cuda_card *card, load *l)
 }
 
 status cuda_weights_load(cuda_card *card, const compute_weight_source *sources, size_t count,
-                         compute_weight *weights)
+                         compute_tally *tally, compute_weight *weights)
 {
     size_t total_bytes = 0;
     for (size_t i = 0; i < count; i++)
@@ -170,7 +174,8 @@ status cuda_weights_load(cuda_card *card, const compute_weight_source *sources, 
         *sources[i].out = &weights[i];
     }
 
-    load l = {0};
+    load l = {.tally = tally};
+    compute_tally_expect(tally, total_bytes);
     for (size_t i = 0; i < count; i++) {
         compute_rows to = {weights[i].data, type_of(card, &sources[i])};
         for (uint32_t j = 0; j < sources[i].part_count; j++) {

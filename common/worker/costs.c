@@ -1,0 +1,47 @@
+#include "worker/costs.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+
+/* An H200's published peaks. */
+static const double GPU_FLOPS_PER_S = 989e12, GPU_BYTES_PER_S = 4800e9;
+
+/* A core that does 128 bf16 FLOPs a cycle at 4 GHz, and has a channel of DDR5 to itself. */
+static const double THREAD_FLOPS_PER_S = 512e9, THREAD_BYTES_PER_S = 40e9;
+
+wire_costs worker_costs(const model_info *info, uint32_t stall_rows)
+{
+    const compute_kv_group *kv = &info->kv;
+    /* A token makes one product with each parameter, and so many with each token before it. */
+    uint64_t attention_products =
+        (uint64_t)kv->layer_count * info->query_head_count * (kv->key_size + kv->value_size);
+    return (wire_costs){
+        .token_bytes = kv->layer_count * compute_kv_row_bytes(kv),
+        .parity_tokens = MAX(info->layer_parameters / attention_products, 1),
+        .stall_rows = stall_rows,
+    };
+}
+
+/* A step reads every parameter once, in 16 bits; a token multiplies and adds those of the layers.
+ */
+static worker_guess guess(const model_info *info, double flops_per_s, double bytes_per_s)
+{
+    double step_bytes = 2.0 * (double)(info->layer_parameters + info->head_parameters);
+    double token_flops = 2.0 * (double)info->layer_parameters;
+    return (worker_guess){
+        .step_ns = (uint64_t)ceil(step_bytes / bytes_per_s * NS_PER_S),
+        .work_ns = (uint64_t)ceil(token_flops / flops_per_s * NS_PER_S),
+    };
+}
+
+worker_guess worker_guess_gpu(const model_info *info)
+{
+    return guess(info, GPU_FLOPS_PER_S, GPU_BYTES_PER_S);
+}
+
+worker_guess worker_guess_cpu(const model_info *info, uint32_t thread_count)
+{
+    return guess(info, thread_count * THREAD_FLOPS_PER_S, thread_count * THREAD_BYTES_PER_S);
+}

@@ -1,0 +1,70 @@
+/* process.h: a worker as its own files see it. worker.c reads the command line, life.c runs the
+ * loop from the start to the exit, routers.c keeps the links, and steps.c keeps the device busy. */
+#ifndef WORKER_PROCESS_H
+#define WORKER_PROCESS_H
+
+#include "wire/link.h"
+#include "worker/report.h"
+#include "worker/runner.h"
+#include "worker/worker.h"
+
+typedef struct worker_process worker_process;
+
+typedef struct {
+    worker_process *process;
+    uint32_t index;
+    address at;
+    wire_endpoint *dialler;
+    wire_link *link;   /* NULL while it is down. */
+    bool has_released; /* On this link. */
+} worker_router;
+
+struct worker_process {
+    worker worker; /* First, so that a worker is also its process. */
+    const worker_role *role;
+    wire_key key;
+    address local; /* This end of its pairs. */
+    worker_router routers[WORKER_MAX_ROUTERS];
+    worker_runner *runner;
+    struct event *wake, *deadline;
+    int exit_status;
+
+    /* Once the model is loaded. */
+    void *self; /* The role's state, and NULL until then. */
+    wire_message ready;
+    worker_report *report;
+    worker_watchdog step_watchdog, move_watchdog;
+    bool is_draining;
+};
+
+/* life.c */
+
+/* Runs the loop until the worker ends, and sets exit_status. It may not return. */
+void worker_life_run(worker_process *p);
+
+/* Ends a draining worker that has nothing left to wait for. */
+void worker_life_end_if_drained(worker_process *p);
+
+/* routers.c */
+
+status worker_routers_parse(worker_process *p, const char *list);
+status worker_routers_dial(worker_process *p);
+void worker_routers_close(worker_process *p);
+
+void worker_routers_broadcast(void *process, const wire_message *message);
+
+/* Tells the routers that have joined that the model is loaded. Later ones hear it as they join. */
+void worker_routers_announce(worker_process *p);
+
+/* True if none that is linked has yet to answer WIRE_DRAINING. */
+bool worker_routers_have_released(const worker_process *p);
+
+/* steps.c */
+
+/* Starts loading the model, and then the role. */
+status worker_steps_start(worker_process *p);
+
+/* Once the model is loaded, and no step is under way. */
+void worker_steps_stop(worker_process *p);
+
+#endif

@@ -1,0 +1,56 @@
+/* What a worker says of its costs, against figures worked out by hand. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "worker/costs.h"
+
+/* Llama-3.1-8B, without its norms. */
+static const model_info llama = {
+    .query_head_count = 32,
+    .kv = {32, 8, 128, 128, COMPUTE_BF16},
+    .layer_parameters = UINT64_C(32) * 4096 * (4096 + 1024 + 1024 + 4096 + 3 * 14336),
+    .head_parameters = UINT64_C(128256) * 4096,
+};
+
+static void costs_follow_from_the_shapes(void **state)
+{
+    (void)state;
+    wire_costs costs = worker_costs(&llama, 256);
+    assert_int_equal(costs.token_bytes, 128 * 1024);
+    assert_int_equal(costs.parity_tokens, 26624);
+    assert_int_equal(costs.stall_rows, 256);
+}
+
+/* 15.0 GB for a step, and 14.0 GFLOP for a token. */
+static void guesses_are_the_peaks_of_the_device(void **state)
+{
+    (void)state;
+    assert_in_range(worker_guess_gpu(&llama).step_ns, 3120000, 3130000);
+    assert_in_range(worker_guess_gpu(&llama).work_ns, 14100, 14200);
+    assert_in_range(worker_guess_cpu(&llama, 10).step_ns, 37500000, 37600000);
+    assert_in_range(worker_guess_cpu(&llama, 10).work_ns, 2720000, 2730000);
+}
+
+static void nothing_is_zero_however_small_the_model(void **state)
+{
+    (void)state;
+    const model_info speck = {
+        .query_head_count = 1, .kv = {1, 1, 16, 16, COMPUTE_BF16}, .layer_parameters = 8};
+    assert_int_equal(worker_costs(&speck, 1).parity_tokens, 1);
+    assert_int_equal(worker_guess_gpu(&speck).step_ns, 1);
+    assert_int_equal(worker_guess_gpu(&speck).work_ns, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(costs_follow_from_the_shapes),
+        cmocka_unit_test(guesses_are_the_peaks_of_the_device),
+        cmocka_unit_test(nothing_is_zero_however_small_the_model),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
