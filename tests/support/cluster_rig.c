@@ -110,7 +110,7 @@ void rig_admit(rig_worker *decode)
 
 void rig_draw(rig_worker *decode, uint32_t position, token_finish finish)
 {
-    rig_reply(decode, (wire_message){.kind = WIRE_TOKEN, .token = {position, {42}, finish}});
+    rig_reply(decode, (wire_message){.kind = WIRE_TOKEN, .token = {position, {.token = 42}, finish}});
 }
 
 static const uint32_t *prompt_on(uint32_t topic)

@@ -160,7 +160,7 @@ static void tries_one_more_prefill_worker_and_then_recalls(void **state)
 
     rig_leave(p[1]);
     assert_int_equal(d->counts[WIRE_RECALL], 1);
-    rig_reply(d, (wire_message){.kind = WIRE_RECEIVED, .received = {WIRE_FAULT_LOST, 64, 1}});
+    rig_reply(d, (wire_message){.kind = WIRE_RECEIVED, .received = {WIRE_FAULT_LOST, 64, 1, 1}});
     assert_int_equal(d->counts[WIRE_ADMIT], 2);
     rig_assert_metric(r, "baton_requests_resumed_total{reason=\"prefill_lost\"} 1.0");
     rig_assert_metric(r, "baton_kv_transfer_failures_total{reason=\"lost\"} 2.0");
