@@ -1,6 +1,6 @@
 # make            builds build/bin/{baton,prefilld,decoded,baton-bench}
 # make run        serves MODEL on 127.0.0.1:8000; ARGS are further flags for `baton serve`
-# make test       unit tests (also under ASan and UBSan), emulated GPUs, a short fuzz, end to end
+# make test       unit tests (also under ASan and UBSan), simulation, emulated GPUs, fuzz, end to end
 # make test-long  the same, then full matrices, soaks and a longer fuzz
 # make test-rdma  the transports' suite and a split request over this host's RDMA device
 # make gpu-check  checks and times the CUDA back end on a GPU; gpu-check-folder only builds that
@@ -113,7 +113,7 @@ build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/l
 	@mkdir -p $(@D)
 	@clang $(SANITIZE) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
 
-include $(patsubst %,tests/%/build.mk,emulator gpu conformance fabric rdma)
+include $(patsubst %,tests/%/build.mk,emulator gpu conformance fabric rdma sim)
 
 $(VENV)/ready: tests/requirements.txt | test-packages
 	@echo "Installing the tests' Python packages into $(VENV)"
@@ -124,12 +124,14 @@ PYTEST_ARGS  ?= -m 'not long'
 
 test:
 	@$(MAKE) test-unit
+	@$(MAKE) test-sim
 	@$(MAKE) test-conformance
 	@$(MAKE) test-emulated
 	@$(MAKE) test-fuzz
 	@$(MAKE) test-e2e
 
 test-long: test
+	@$(MAKE) test-sim SIM_SEEDS=100000 SIM_ASAN_SEEDS=5000 SIM_REPLAY=--check
 	@$(MAKE) test-emulated EMULATED_CARDS='H100 A100 L4 T4 RTX5090' EMULATED_SEEDS='1 2 3'
 	@$(MAKE) test-fuzz FUZZ_SECONDS=120
 	@$(MAKE) test-e2e PYTEST_ARGS='-m long'

@@ -1,0 +1,131 @@
+#include "tests/sim/h100.h"
+
+#include <assert.h>
+
+#include "base/mem.h"
+#include "tests/sim/world/model.h"
+
+static const model_config llama = {
+    .vocab_size = 128256,
+    .hidden_size = 4096,
+    .intermediate_size = 14336,
+    .layer_count = 32,
+    .max_context = H100_MAX_CONTEXT,
+    .query_head_count = 32,
+    .kv_head_count = 8,
+    .head_size = 128,
+};
+
+#define EFFICIENCY 0.6
+#define LINK_BYTES_PER_S UINT64_C(25000000000) /* 200 Gb/s. */
+
+/* Four layers of short rows stand for the model's, so that a frame holds a whole chunk. */
+static const compute_kv_group kv = {4, 1, 64, 64, COMPUTE_BF16};
+
+static double forward_s(const model_cost *cost, uint32_t first, uint32_t count)
+{
+    return llama.layer_count * model_cost_layer_s(cost, first, count, 1);
+}
+
+/* All rows share the reading of the weights. Each sequence adds the attention to its context. */
+static uint64_t step_ns(const void *user, uint32_t seat, const compute_batch *batch)
+{
+    (void)seat;
+    const model_cost *cost = user;
+    double seconds = forward_s(cost, 0, batch->row_count);
+    for (const compute_sequence *s = batch->sequences; s < batch->sequences + batch->sequence_count;
+         s++)
+        seconds +=
+            forward_s(cost, s->first_position, s->row_count) - forward_s(cost, 0, s->row_count);
+    if (batch->sample_count)
+        seconds += model_cost_step_s(cost, 0) - forward_s(cost, 0, 1);
+    return seconds * NS_PER_S;
+}
+
+/* A token's products with the weights of a layer, over those with one token of context. */
+static uint32_t parity_tokens(void)
+{
+    uint32_t queries = llama.query_head_count * llama.head_size;
+    uint32_t keys = llama.kv_head_count * llama.head_size;
+    return llama.hidden_size * (2 * queries + 2 * keys + 3 * llama.intermediate_size) /
+           (2 * queries);
+}
+
+static sim_seat make_seat(wire_role role)
+{
+    const engine_config config = {
+        .page_tokens = H100_PAGE_TOKENS,
+        .page_count = H100_POOL_TOKENS / H100_PAGE_TOKENS,
+        .max_sequences = 128,
+        .max_context = llama.max_context,
+        .vocab_size = llama.vocab_size,
+        .max_rows = 4096,
+        .stall_rows = 256,
+        .prefix_caching = true,
+        .depth = 2,
+    };
+    return (sim_seat){role, config, NS_PER_MS, LINK_BYTES_PER_S, .slot_count = 8};
+}
+
+void h100_start(h100_cluster *c, uint32_t prefill_count, uint32_t decode_count, cluster_split split)
+{
+    c->cost = (model_cost){llama, .efficiency = EFFICIENCY};
+    status found = model_gpu_find("H100", &c->cost.gpu);
+    assert(found == STATUS_OK);
+    uint32_t seat_count = prefill_count + decode_count;
+    c->seats = mem_alloc(seat_count, sizeof *c->seats);
+    for (uint32_t i = 0; i < seat_count; i++)
+        c->seats[i] = make_seat(i < prefill_count ? WIRE_ROLE_PREFILL : WIRE_ROLE_DECODE);
+
+    uint32_t token_bytes = llama.layer_count * model_cost_row_bytes(&llama);
+    const sim_config config = {
+        .router_count = 1,
+        .cluster = {.model_name = "Llama-3.1-8B",
+                    .split = split,
+                    .split_min_tokens = 128,
+                    .max_queued = 1024,
+                    .resume_timeout_ns = 60 * NS_PER_S},
+        .seat_count = seat_count,
+        .seats = c->seats,
+        .kv = kv,
+        .costs = {.step_ns = step_ns,
+                  .user = &c->cost,
+                  .parity_tokens = parity_tokens(),
+                  .guess_step_ns = 4 * NS_PER_MS,
+                  .guess_work_ns = 15000,
+                  .latency_ns = 50000,
+                  .jitter_ns = 20000,
+                  .move_ns = 200000,
+                  .byte_scale = token_bytes / (kv.layer_count * compute_kv_row_bytes(&kv))},
+        .transfer_timeout_ns = 30 * NS_PER_S,
+    };
+    c->world = sim_create(&config);
+    sim_settle(c->world, NS_PER_S);
+}
+
+void h100_stop(h100_cluster *c)
+{
+    sim_destroy(c->world);
+    free(c->seats);
+}
+
+void h100_spell(uint64_t name, uint32_t *tokens, uint32_t count)
+{
+    dice d = {sim_mix(name, 0)};
+    for (uint32_t i = 0; i < count; i++)
+        tokens[i] = dice_below(&d, sim_poison_token(llama.vocab_size));
+}
+
+sim_client *h100_submit(h100_cluster *c, const uint32_t *tokens, uint32_t count,
+                        uint32_t max_tokens)
+{
+    const token_request request = {
+        .tokens = tokens,
+        .token_count = count,
+        .prompt_count = count,
+        .max_tokens = max_tokens,
+        .prompt_top_count = TOKEN_NO_LOGPROBS,
+        .sampling = {.top_p = 1, .repetition_penalty = 1, .top_count = TOKEN_NO_LOGPROBS},
+    };
+    return sim_submit(c->world, &request, &(sim_habits){0});
+}

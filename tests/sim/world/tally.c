@@ -1,0 +1,50 @@
+#include "tests/sim/world/tally.h"
+
+static const char *const names[SIM_HAPPENING_COUNT] = {
+    [SIM_ANSWERED] = "requests answered",
+    [SIM_CUT_SHORT] = "ended on a stop string",
+    [SIM_CANCELLED] = "cancelled",
+    [SIM_OVERLOADED] = "refused: queue full",
+    [SIM_TURNED_AWAY] = "refused: no worker",
+    [SIM_STRUCK_OUT] = "failed: three strikes",
+    [SIM_WAITED_OUT] = "failed: resume timeout",
+    [SIM_ABANDONED] = "failed: shutdown timeout",
+    [SIM_ORPHANED] = "lost with their router",
+    [SIM_TOKEN] = "tokens",
+    [SIM_SCORE] = "scores",
+    [SIM_CACHE_HIT] = "cache hits",
+    [SIM_NO_ROOM] = "admissions refused",
+    [SIM_PREEMPTED] = "resumed: preempted",
+    [SIM_DECODE_LOST] = "resumed: decode lost",
+    [SIM_HANDED_OVER] = "resumed: drained",
+    [SIM_PREFILL_LOST] = "prefill lost under one",
+    [SIM_HANDOFF_DONE] = "hand-offs done",
+    [SIM_HANDOFF_LOST] = "hand-offs lost",
+    [SIM_HANDOFF_CORRUPT] = "hand-offs corrupt",
+    [SIM_HANDOFF_TIMEOUT] = "hand-offs timed out",
+    [SIM_LATE_FRAME] = "frames turned down",
+    [SIM_FULL_RING] = "waits for a slot",
+    [SIM_STEP_AHEAD] = "steps planned ahead",
+    [SIM_STEP_ABANDONED] = "steps abandoned",
+    [SIM_DROPPED] = "silent workers dropped",
+    [SIM_REPLACED] = "links replaced",
+    [SIM_RELEASED] = "workers released",
+    [SIM_WORKER_CRASH] = "worker crashes",
+    [SIM_ROUTER_CRASH] = "router crashes",
+    [SIM_WORKER_DRAIN] = "worker drains",
+    [SIM_ROUTER_DRAIN] = "router drains",
+    [SIM_STOP] = "stops",
+    [SIM_STALL] = "stalled devices",
+    [SIM_POISONING] = "deaths by poison",
+    [SIM_PARTITION] = "partitions",
+    [SIM_DELAY] = "connections delayed",
+    [SIM_SEVERANCE] = "connections severed",
+    [SIM_FRAME_DROPPED] = "frames dropped",
+    [SIM_FRAME_REPEATED] = "frames repeated",
+    [SIM_FRAME_DAMAGED] = "frames damaged",
+};
+
+const char *sim_happening_name(sim_happening happening)
+{
+    return names[happening];
+}
