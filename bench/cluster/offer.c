@@ -31,6 +31,21 @@ void rig_draw(rig *r, uint32_t count, rig_shape shape)
     rig_draw_mix(r, count, shape, shape);
 }
 
+/* The router cuts a reply short at the end of the context, which would flatter every figure. */
+static status check_lengths(const rig *r)
+{
+    for (uint32_t i = 0; i < r->result.count; i++) {
+        const load_reply *reply = &r->result.replies[i];
+        uint32_t wanted = r->traffic.requests[i].output_len;
+        if (reply->state == LOAD_COMPLETED && reply->output_len != wanted)
+            return FAIL(STATUS_INVALID,
+                        "a reply has %u of its %u tokens; take shorter requests, "
+                        "or a model with a longer context",
+                        reply->output_len, wanted);
+    }
+    return STATUS_OK;
+}
+
 status rig_offer(rig *r, load_plan plan)
 {
     char *url = mem_printf("http://%s/v1/completions", r->http.text);
@@ -45,7 +60,7 @@ status rig_offer(rig *r, load_plan plan)
     free(url);
     if (r->result.interrupted)
         raise(SIGINT); /* The load generator has given the command its handler back. */
-    return result;
+    return result == STATUS_OK ? check_lengths(r) : result;
 }
 
 status rig_serve(rig *r, uint32_t concurrency)

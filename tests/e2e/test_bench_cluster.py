@@ -103,10 +103,10 @@ def test_the_table_has_a_line_for_each_cell(model):
     ("flags", "status", "message"),
     [
         (["--only", "aged,split/tall"], 2, "no cell matches 'split/tall'"),
-        (["--only", ""], 2, "split/{short,long,mixed}/{loopback,shaped}"),
+        (["--only", "aged,"], 2, "split/{short,long,mixed}/{loopback,shaped}"),
         (["--short", "32"], 2, "as in 2048/64"),
         (["--long", "2048/0"], 2, "--long 2048/0"),
-        (["--only", "equal/short", "--short", "8/8K"], 1, "maximum context length"),
+        (["--only", "equal/short", "--max-model-len", 300, "--short", "280/24"], 1, "20 of its 24"),
         (["--only", "aged", "--load-format", "auto"], 1, "safetensors"),
     ],
 )
