@@ -60,15 +60,16 @@ static bool may_try_another(const cluster_request *r, wire_fault fault)
            !r->failed_prefill && has_other_pair(r->at[DECODE], r->at[PREFILL]->id);
 }
 
-static void count_fault(cluster *c, const cluster_request *r, wire_fault fault, bool tries_another)
+static void count_fault(cluster *c, const cluster_request *r, wire_fault fault,
+                        bool is_placed_again)
 {
     c->stats.fault_counts[fault]++;
     log_warning("a hand-off to decode worker %016" PRIx64 " failed (%s); %s", r->at[DECODE]->id,
                 cluster_fault_name(fault),
-                tries_another ? "the prompt is placed again" : "that worker computes the prompt");
+                is_placed_again ? "the prompt is placed again" : "that worker computes the prompt");
 }
 
-static void try_another(cluster *c, cluster_request *r, wire_fault fault)
+static void place_again(cluster *c, cluster_request *r, wire_fault fault)
 {
     count_fault(c, r, fault, true);
     r->failed_prefill = r->at[PREFILL]->id;
@@ -80,7 +81,7 @@ static void try_another(cluster *c, cluster_request *r, wire_fault fault)
 static void give_up(cluster *c, cluster_request *r, wire_fault fault)
 {
     if (may_try_another(r, fault)) {
-        try_another(c, r, fault);
+        place_again(c, r, fault);
         return;
     }
     handoff_end(r);
@@ -108,6 +109,8 @@ void handoff_on_prefill_lost(cluster *c, cluster_request *r, bool was_draining)
     r->strike_count += r->is_granted && !was_draining;
     if (r->is_asked)
         handoff_end(r);
+    else if (r->strike_count == CLUSTER_MAX_STRIKES - 1)
+        place_again(c, r, WIRE_FAULT_LOST); /* The queue keeps it apart from others like it. */
     else
         give_up(c, r, WIRE_FAULT_LOST);
 }
@@ -116,7 +119,7 @@ static void on_received(cluster *c, cluster_request *r, const wire_message *mess
 {
     wire_fault fault = message->received.fault;
     if (may_try_another(r, fault)) {
-        try_another(c, r, fault);
+        place_again(c, r, fault);
         return;
     }
     if (fault != WIRE_FAULT_NONE) {

@@ -158,7 +158,7 @@ static void tries_one_more_prefill_worker_and_then_recalls(void **state)
     rig_admit(d);
     assert_int_equal(p[1]->counts[WIRE_PREFILL], 1);
 
-    rig_leave(p[1]);
+    rig_reply(p[1], (wire_message){.kind = WIRE_SENT, .sent = {WIRE_FAULT_LOST}});
     assert_int_equal(d->counts[WIRE_RECALL], 1);
     rig_reply(d, (wire_message){.kind = WIRE_RECEIVED, .received = {WIRE_FAULT_LOST, 64, 1, 1}});
     assert_int_equal(d->counts[WIRE_ADMIT], 2);
