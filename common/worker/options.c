@@ -43,7 +43,9 @@ const option worker_engine_options[] = {
      OPTION_LIMIT, FIELD(max_context), 2, 1 << 24},
     {"max-num-seqs", "N", "128", "Requests that a worker holds at once.", OPTION_COUNT,
      FIELD(max_sequences), 1, 1 << 16},
-    {"max-num-batched-tokens", "N", NULL, "Tokens in one step. By default 2048, and 4096 on a GPU.",
+    {"max-num-batched-tokens", "N", NULL,
+     "Tokens in one step. By default 4096 on a GPU; on the CPU 256 more than "
+     "--max-num-seqs, up to 2048.",
      OPTION_COUNT, FIELD(max_rows), 1, 1 << 18},
     {"block-size", "16|32|64|128", "128", "Tokens in a KV page.", OPTION_CHOICE,
      FIELD(page_size_index)},

@@ -12,7 +12,7 @@
  * same step barely pause. */
 enum { STALL_ROWS = 256 };
 
-enum { DEFAULT_CPU_ROWS = 2048, DEFAULT_GPU_ROWS = 4096 };
+enum { MOST_DEFAULT_CPU_ROWS = 2048, DEFAULT_GPU_ROWS = 4096 };
 
 static status open_device(worker_replica *replica, const worker_options *options)
 {
@@ -50,6 +50,13 @@ static status open_model(worker_replica *replica, const worker_options *options)
     return result;
 }
 
+/* What arrives during a step waits for its end, and on the CPU more rows than these only make it
+ * longer. */
+static uint32_t default_cpu_rows(const worker_options *options)
+{
+    return MIN(STALL_ROWS + options->max_sequences, MOST_DEFAULT_CPU_ROWS);
+}
+
 static status configure(worker_replica *replica, const worker_options *options)
 {
     const model_info *info = model_get_info(replica->model);
@@ -64,7 +71,7 @@ static status configure(worker_replica *replica, const worker_options *options)
 
     uint32_t max_rows = options->max_rows;
     if (!max_rows)
-        max_rows = replica->on_gpu ? DEFAULT_GPU_ROWS : DEFAULT_CPU_ROWS;
+        max_rows = replica->on_gpu ? DEFAULT_GPU_ROWS : default_cpu_rows(options);
     engine_config *config = &replica->config;
     *config = (engine_config){
         .page_tokens = 16U << options->page_size_index,

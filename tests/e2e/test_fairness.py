@@ -52,7 +52,7 @@ def test_a_long_prompt_finishes_while_short_ones_keep_coming(server, answers):
         (long,) = start(server, pool, LONG[:1])
 
         def crowd():
-            """Between them, the eight have several times the tokens that its share allows."""
+            """Eight of these would keep every step full for ten times as long as it needs."""
             for count in range(200):
                 if long.done():
                     return count

@@ -118,7 +118,7 @@ def test_lengths_at_the_edges_of_pages_and_chunks(plain, split):
 
 
 def test_the_default_chunk_loses_no_tail(tiny_model, plain):
-    batch = requests([2047, 2048, 2049, 2050], name="chunk")
+    batch = requests([1919, 1920, 1921, 1922], name="chunk")
     with split_server(tiny_model) as server:
         check_cold_and_cached(server, in_turn, batch, in_turn(plain, batch), 128)
 
