@@ -12,7 +12,7 @@ enum {
     LARGE_BODY_BYTES = 1 << 20,
     MAX_BACKLOG_BYTES = 256 << 20,
     CALL_CHARGE_BYTES = 32 << 10, /* Beside its body, which bounds the number of small calls too. */
-    MAX_UNSENT_BYTES = 16 << 10,  /* Past this a stream's tokens wait unwritten. */
+    PIECE_BYTES = 16 << 10,       /* Of a stream's backlog, in one turn of the loop. */
     MAX_ID_BYTES = 256,           /* Every event repeats it. */
 };
 
@@ -121,15 +121,16 @@ static void answer_whole(call *c)
     }
 }
 
+/* While a client is behind, its tokens wait in the response, which is far smaller than events. */
 static void feed_stream(void *user)
 {
     call *c = user;
-    if (http_stream_unsent_bytes(&c->exchange) > MAX_UNSENT_BYTES)
+    if (c->exchange.stream.is_behind)
         return;
-    buffer_truncate(&c->out, 0);
-    bool ended = openai_response_write_events(c->response, MAX_UNSENT_BYTES, &c->out);
-    if (c->out.size)
-        http_stream_write(&c->exchange, &c->out);
+    buffer *events = &c->backend->events;
+    bool ended = openai_response_write_events(c->response, PIECE_BYTES, events);
+    if (events->size)
+        http_stream_write(&c->exchange, events, events->size > PIECE_BYTES);
     if (ended) {
         http_stream_end(&c->exchange);
         destroy(c);
@@ -270,7 +271,7 @@ void http_call_start(http_backend *backend, struct evhttp_request *request, http
     c->body = evbuffer_new();
     evbuffer_add_buffer(c->body, body);
 
-    c->exchange = (http_exchange){request, on_left, feed_stream, c};
+    c->exchange = (http_exchange){request, on_left, feed_stream, .user = c};
     go_to_pool(c, prepare, on_prepared, evbuffer_get_length(c->body) > LARGE_BODY_BYTES);
     http_exchange_hold(&c->exchange);
 }

@@ -22,6 +22,7 @@ typedef struct {
     cluster *workers;
     http_pool *pool;
     size_t backlog_bytes; /* Charged to the calls that wait for the pool, or are on it. */
+    buffer events;        /* Every stream writes here in turn. The owner frees it. */
 } http_backend;
 
 /* Answers the request, now or later. The call ends by itself, at the latest once its connection

@@ -1,13 +1,19 @@
 #include "router/http/exchange.h"
 
+#include <assert.h>
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <event2/event.h>
-#include <stdlib.h>
-#include <strings.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#include "base/mem.h"
 
 /* How much of a pipelined request is read while an earlier one is being answered. */
 enum { READ_AHEAD_BYTES = 64 << 10 };
+
+/* Left to itself, the kernel takes up to 4 MiB for a client that does not read. */
+enum { KERNEL_UNSENT_BYTES = 16 << 10 };
 
 static const struct timeval TIMEOUT = {.tv_sec = HTTP_TIMEOUT_S};
 
@@ -95,6 +101,24 @@ struct evhttp_request *http_exchange_release(http_exchange *exchange)
     return request;
 }
 
+/* Streams. evhttp writes the head and the end. Its way of writing a chunk takes a turn of the loop,
+ * two calls of epoll_ctl and several allocations, which cost more than the send. So chunks go
+ * straight to the socket, and only what that refuses goes through the bufferevent. */
+
+static void on_drained(struct bufferevent *socket, void *user)
+{
+    (void)socket;
+    http_exchange *exchange = user;
+    exchange->stream.is_behind = false;
+    exchange->drained(exchange->user);
+}
+
+static void on_stream_event(struct bufferevent *socket, short what, void *user)
+{
+    const http_exchange *exchange = user;
+    exchange->stream.evhttp_on_event(socket, what, exchange->stream.evhttp_argument);
+}
+
 void http_stream_start(http_exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
@@ -107,28 +131,52 @@ void http_stream_start(http_exchange *exchange)
     http_add_header(request, "Cache-Control", "no-cache");
     http_add_header(request, "X-Accel-Buffering", "no"); /* Or nginx would hold tokens back. */
     evhttp_send_reply_start(request, HTTP_OK, NULL);
+
+    struct bufferevent *socket = socket_of(request);
+    http_stream *stream = &exchange->stream;
+    stream->fd = bufferevent_getfd(socket);
+    stream->is_behind = true; /* By the head. */
+    stream->is_chunked =
+        evhttp_find_header(evhttp_request_get_output_headers(request), "Transfer-Encoding");
+    bufferevent_getcb(socket, NULL, &stream->evhttp_on_write, &stream->evhttp_on_event,
+                      &stream->evhttp_argument);
+    bufferevent_setcb(socket, NULL, on_drained, on_stream_event, exchange);
+    setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES},
+               sizeof(int));
 }
 
-static void on_drained(struct evhttp_connection *connection, void *user)
+static void make_chunk(buffer *bytes)
 {
-    (void)connection;
-    http_exchange *exchange = user;
-    exchange->drained(exchange->user);
+    size_t size = bytes->size, digit_count = 1;
+    while (size >> 4 * digit_count)
+        digit_count++;
+    buffer_extend(bytes, digit_count + 2);
+    memmove(bytes->data + digit_count + 2, bytes->data, size);
+    memcpy(bytes->data + digit_count, (char[]){'\r', '\n'}, 2);
+    for (; digit_count > 0; size >>= 4)
+        bytes->data[--digit_count] = "0123456789abcdef"[size & 15];
+    buffer_append(bytes, "\r\n", 2);
 }
 
-void http_stream_write(http_exchange *exchange, const buffer *events)
+void http_stream_write(http_exchange *exchange, buffer *events, bool has_more)
 {
-    struct evbuffer *chunk = evhttp_request_get_output_buffer(exchange->request);
-    evbuffer_add(chunk, events->data, events->size);
-    evhttp_send_reply_chunk_with_cb(exchange->request, chunk, on_drained, exchange);
-}
-
-size_t http_stream_unsent_bytes(const http_exchange *exchange)
-{
-    return evbuffer_get_length(bufferevent_get_output(socket_of(exchange->request)));
+    http_stream *stream = &exchange->stream;
+    assert(!stream->is_behind && events->size > 0);
+    if (stream->is_chunked)
+        make_chunk(events);
+    /* A send that fails will fail for the bufferevent too, which then reports it. */
+    ssize_t result = has_more ? 0 : send(stream->fd, events->data, events->size, 0);
+    size_t sent = MAX(result, 0);
+    stream->is_behind = sent < events->size;
+    if (stream->is_behind)
+        bufferevent_write(socket_of(exchange->request), events->data + sent, events->size - sent);
+    buffer_truncate(events, 0);
 }
 
 void http_stream_end(http_exchange *exchange)
 {
+    const http_stream *stream = &exchange->stream;
+    bufferevent_setcb(socket_of(exchange->request), NULL, stream->evhttp_on_write,
+                      stream->evhttp_on_event, stream->evhttp_argument);
     evhttp_send_reply_end(http_exchange_release(exchange));
 }

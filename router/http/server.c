@@ -134,5 +134,6 @@ void http_server_destroy(http_server *server)
     evhttp_free(server->http);
     if (server->site.backend.pool)
         http_pool_destroy(server->site.backend.pool);
+    buffer_free(&server->site.backend.events);
     free(server);
 }

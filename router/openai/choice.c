@@ -17,7 +17,7 @@ const token_value *openai_choice_tops(const openai_choice *c, size_t entry)
 static openai_entry *add_entry(openai_choice *c, uint32_t token, size_t text_offset)
 {
     if (c->count == c->capacity) {
-        c->capacity = 2 * c->capacity + 64;
+        c->capacity = 2 * c->capacity + 4;
         c->entries = mem_resize(c->entries, c->capacity, sizeof *c->entries);
         c->tops = mem_resize(c->tops, c->capacity * top_stride(c), sizeof *c->tops);
     }
@@ -91,6 +91,13 @@ void openai_choice_free(openai_choice *c)
     buffer_free(&c->text);
     free(c->entries);
     free(c->tops);
+}
+
+void openai_choice_forget(openai_choice *c)
+{
+    c->forgotten_count += c->count - c->echo_count;
+    c->count = c->echo_count = 0;
+    buffer_truncate(&c->text, 0);
 }
 
 static void take_token(openai_choice *c, const token_result *result, bool is_stop)

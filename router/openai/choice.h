@@ -24,6 +24,7 @@ typedef struct {
     token_value *tops;     /* The request's top_count for each entry. */
     size_t count, capacity;
     size_t echo_count, echo_characters, scored_count;
+    size_t forgotten_count; /* Of output, before the first entry. */
     token_finish finish;
     uint32_t stop_token; /* The one of the client's that ended it, or TOKENIZER_NONE. */
 } openai_choice;
@@ -33,6 +34,9 @@ void openai_choice_free(openai_choice *choice);
 
 /* Records a piece of output that is not an error. A stop string finishes the choice too. */
 void openai_choice_take(openai_choice *choice, const cluster_output *output);
+
+/* Drops the entries and the text so far, once a stream has carried them. */
+void openai_choice_forget(openai_choice *choice);
 
 const token_value *openai_choice_tops(const openai_choice *choice, size_t entry);
 

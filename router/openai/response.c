@@ -92,7 +92,7 @@ const openai_error *openai_response_error(const openai_response *r)
 /* Counts the choice's output before the entry `end`. */
 static size_t output_count(const openai_choice *c, size_t end)
 {
-    return end - MIN(end, c->echo_count);
+    return c->forgotten_count + end - MIN(end, c->echo_count);
 }
 
 static void write_usage(const openai_response *r, size_t output, buffer *json)
@@ -165,7 +165,7 @@ static void write_choice(const openai_choice *c, size_t first, size_t end, buffe
         buffer_puts(json, ",\"finish_reason\":null");
     if (request->return_token_ids)
         write_output_ids(c, first, end, json);
-    if (!request->chat && first == 0)
+    if (!request->chat && first == 0 && c->forgotten_count == 0)
         write_prompt_ids(request, json);
     buffer_putc(json, '}');
 }
@@ -230,6 +230,10 @@ static void write_event(const openai_response *r, strand *s, buffer *events)
     close_event(r, r->request->continuous_usage, output_count(c, end), events);
     s->sent_count = end;
     s->closed = finishes_at(c, end);
+    if (end == c->count) {
+        openai_choice_forget(&s->choice);
+        s->sent_count = 0;
+    }
 }
 
 bool openai_response_write_events(openai_response *r, size_t enough_bytes, buffer *events)
