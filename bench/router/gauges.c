@@ -18,19 +18,22 @@ status front_gauge_cpu(pid_t pid, double *seconds)
     return STATUS_OK;
 }
 
-status front_gauge_memory(pid_t pid, uint64_t *size_bytes)
+static uint64_t find_size(const buffer *text, const char *name)
+{
+    const char *line = strstr(buffer_text(text), name);
+    return line ? strtoull(line + strlen(name), NULL, 10) << 10 : 0;
+}
+
+status front_gauge_memory(pid_t pid, front_memory *out)
 {
     char *folder = mem_printf("/proc/%d", pid);
     buffer text = {0};
     status result = file_read_text(folder, "status", &text);
-    const char *line = strstr(buffer_text(&text), "VmHWM:");
-    if (line)
-        *size_bytes = strtoull(line + strlen("VmHWM:"), NULL, 10) << 10;
-    else if (result == STATUS_OK)
-        result = FAIL(STATUS_SYSTEM, "cannot read the router's memory");
+    *out = (front_memory){find_size(&text, "VmRSS:"), find_size(&text, "VmHWM:")};
     buffer_free(&text);
     free(folder);
-    return result;
+    TRY(result);
+    return out->peak_bytes ? STATUS_OK : FAIL(STATUS_SYSTEM, "cannot read the router's memory");
 }
 
 /* A row starts "7: 0100007F:1F90 0100007F:C350 01 00000010:00000000", in hexadecimal. */

@@ -10,8 +10,11 @@
 /* Over all its threads, in the kernel too. */
 status front_gauge_cpu(pid_t pid, double *seconds);
 
-/* The most that has ever been resident. */
-status front_gauge_memory(pid_t pid, uint64_t *size_bytes);
+typedef struct {
+    uint64_t resident_bytes, peak_bytes;
+} front_memory;
+
+status front_gauge_memory(pid_t pid, front_memory *out);
 
 /* Of the connections that were accepted on one port. */
 typedef struct {

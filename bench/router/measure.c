@@ -9,7 +9,6 @@
 #include "bench/process.h"
 #include "bench/router/bare.h"
 #include "bench/router/client.h"
-#include "bench/router/gauges.h"
 #include "bench/router/workers.h"
 
 enum {
@@ -75,22 +74,22 @@ static status start(run *r)
     return STATUS_OK;
 }
 
-static status count_links(const run *r, uint32_t *count)
+static status weigh(run *r, front_phase phase)
 {
-    front_connections links;
-    TRY(front_gauge_connections(&r->cluster, &links));
-    *count = links.count;
-    return STATUS_OK;
+    front_holdings *held = &r->report.held[phase];
+    TRY(front_gauge_memory(r->router.pid, &held->memory));
+    TRY(front_gauge_connections(&r->cluster, &held->workers));
+    return front_gauge_connections(&r->http, &held->clients);
 }
 
 static status time_idle(run *r)
 {
     front_probe *probe;
-    TRY(count_links(r, &r->report.idle_link_count));
     TRY(front_probe_start(&r->http, &probe));
     struct timeval pass = clock_timeval(r->settings->token_count * r->settings->gap_ns);
     nanosleep(&(struct timespec){pass.tv_sec, pass.tv_usec * 1000}, NULL);
-    return front_probe_finish(probe, &r->report.idle);
+    TRY(front_probe_finish(probe, &r->report.idle));
+    return weigh(r, FRONT_IDLE);
 }
 
 /* One more than all the run's phases take, so that no stream ends. */
@@ -135,6 +134,13 @@ static status run_round(run *r, round_result *out)
     return STATUS_OK;
 }
 
+/* A pass may start up to a gap late. */
+static bool kept_pace(const front_settings *s, const front_tally *t)
+{
+    return t->seconds < 1.1 * (s->token_count + 1) * clock_seconds(s->gap_ns) &&
+           (double)t->segment_count > 0.99 * (double)t->event_count;
+}
+
 static int by_ratio(const void *a, const void *b)
 {
     double first = ((const round_result *)a)->ratio, second = ((const round_result *)b)->ratio;
@@ -155,6 +161,9 @@ static status compare_with_bare(run *r)
     r->report.bare = rounds[count / 2].bare;
     r->report.lowest_ratio = rounds[0].ratio;
     r->report.highest_ratio = rounds[count - 1].ratio;
+    if (!kept_pace(r->settings, &r->report.router.tally) ||
+        !kept_pace(r->settings, &r->report.bare.tally))
+        log_warning("a sender fell behind, so the two did not do the same work; raise --gap");
     return STATUS_OK;
 }
 
@@ -165,19 +174,7 @@ static status time_loaded(run *r)
     status streamed = run_passes(r, r->settings->pass_count, &(front_pass){0});
     TRY(front_probe_finish(probe, &r->report.loaded));
     TRY(streamed);
-    return front_gauge_memory(r->router.pid, &r->report.peak_bytes);
-}
-
-/* Between passes the streams that are read have nothing unsent. */
-static status weigh_unread(const run *r, uint64_t *size_bytes)
-{
-    front_connections clients;
-    TRY(front_gauge_connections(&r->http, &clients));
-    if (clients.count < r->settings->stream_count + r->unread_count)
-        return FAIL(STATUS_SYSTEM, "the router has dropped the unread streams, as it does after "
-                                   "two minutes; shorten the run");
-    *size_bytes = clients.unsent_bytes;
-    return STATUS_OK;
+    return weigh(r, FRONT_LOADED);
 }
 
 /* They ask for 20 log-probabilities, which makes the largest events that a token can. */
@@ -189,12 +186,10 @@ static status time_beside_unread(run *r)
         TRY(front_connect(&r->http, UNREAD_WINDOW_BYTES, &r->unread[r->unread_count]));
         TRY(front_ask(r->unread[r->unread_count++], stream_length(s), true));
     }
-    TRY(run_passes(r, 1, &(front_pass){0})); /* Fills their sockets. */
-    TRY(weigh_unread(r, &r->report.early_kernel_bytes));
+    TRY(run_passes(r, 1, &(front_pass){0}));
+    TRY(weigh(r, FRONT_FILLED));
     TRY(run_passes(r, s->pass_count, &r->report.beside_unread));
-    TRY(weigh_unread(r, &r->report.late_kernel_bytes));
-    TRY(count_links(r, &r->report.loaded_link_count));
-    return front_gauge_memory(r->router.pid, &r->report.unread_peak_bytes);
+    return weigh(r, FRONT_UNREAD);
 }
 
 static status measure(run *r)

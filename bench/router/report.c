@@ -27,6 +27,13 @@ static void print_pass_row(const char *name, const front_pass *p)
            t->gap_p50_s * 1e3, t->gap_p99_s * 1e3);
 }
 
+static void print_held_row(const char *name, const front_holdings *h)
+{
+    printf("%-22s %11.1f %8.1f %10.1f %8u %19u\n", name, (double)h->memory.resident_bytes / 1e6,
+           (double)h->memory.peak_bytes / 1e6, (double)h->clients.unsent_bytes / 1e6,
+           h->clients.count, h->workers.count);
+}
+
 void front_print_table(const front_settings *s, const front_report *r)
 {
     printf("%u streams from %u stand-in workers, each with a token every %g ms.\n\n",
@@ -43,13 +50,13 @@ void front_print_table(const front_settings *s, const front_report *r)
 
     printf("\nThe router takes %.2f times the CPU of a bare send (%.2f to %.2f in %u rounds).\n",
            r->router.cpu_s / r->bare.cpu_s, r->lowest_ratio, r->highest_ratio, s->pass_count);
-    printf("Its memory peaks at %.0f MB, and at %.0f MB with %u more streams that nobody reads.\n",
-           (double)r->peak_bytes / 1e6, (double)r->unread_peak_bytes / 1e6, s->unread_count);
-    printf("For those the kernel holds %.1f MB after %u tokens each, and %.1f MB after %u.\n",
-           (double)r->early_kernel_bytes / 1e6, s->token_count, (double)r->late_kernel_bytes / 1e6,
-           s->token_count * (s->pass_count + 1));
-    printf("It has %u connections with workers when idle, and %u with all the streams.\n",
-           r->idle_link_count, r->loaded_link_count);
+
+    printf(
+        "\nthe router holds       resident MB  peak MB  unsent MB  clients  worker connections\n");
+    print_held_row("idle", &r->held[FRONT_IDLE]);
+    print_held_row("with the streams", &r->held[FRONT_LOADED]);
+    print_held_row("with unread, at first", &r->held[FRONT_FILLED]);
+    print_held_row("with unread, at last", &r->held[FRONT_UNREAD]);
 }
 
 static void add_latency(buffer *json, const char *key, const front_latency *l)
@@ -67,6 +74,15 @@ static void add_pass(buffer *json, const char *key, const front_pass *p)
                   "\"gap_p50_s\": %g, \"gap_p99_s\": %g}",
                   key, t->event_count, t->segment_count, t->size_bytes, t->seconds,
                   per_token(p, p->cpu_s), t->gap_p50_s, t->gap_p99_s);
+}
+
+static void add_held(buffer *json, const char *key, const front_holdings *h)
+{
+    buffer_printf(json,
+                  ",\n \"%s\": {\"resident_bytes\": %" PRIu64 ", \"peak_bytes\": %" PRIu64
+                  ", \"unsent_bytes\": %" PRIu64 ", \"clients\": %u, \"worker_connections\": %u}",
+                  key, h->memory.resident_bytes, h->memory.peak_bytes, h->clients.unsent_bytes,
+                  h->clients.count, h->workers.count);
 }
 
 void front_print_json(const front_settings *s, const front_report *r)
@@ -87,12 +103,11 @@ void front_print_json(const front_settings *s, const front_report *r)
     buffer_printf(&json,
                   ",\n \"cpu_ratio\": %g, \"lowest_cpu_ratio\": %g, \"highest_cpu_ratio\": %g",
                   r->router.cpu_s / r->bare.cpu_s, r->lowest_ratio, r->highest_ratio);
-    buffer_printf(&json,
-                  ",\n \"peak_bytes\": %" PRIu64 ", \"unread_peak_bytes\": %" PRIu64
-                  ", \"early_kernel_bytes\": %" PRIu64 ", \"late_kernel_bytes\": %" PRIu64,
-                  r->peak_bytes, r->unread_peak_bytes, r->early_kernel_bytes, r->late_kernel_bytes);
-    buffer_printf(&json, ",\n \"idle_worker_connections\": %u, \"loaded_worker_connections\": %u}",
-                  r->idle_link_count, r->loaded_link_count);
+    add_held(&json, "held_idle", &r->held[FRONT_IDLE]);
+    add_held(&json, "held_loaded", &r->held[FRONT_LOADED]);
+    add_held(&json, "held_filled", &r->held[FRONT_FILLED]);
+    add_held(&json, "held_unread", &r->held[FRONT_UNREAD]);
+    buffer_putc(&json, '}');
     puts(json.data);
     buffer_free(&json);
 }

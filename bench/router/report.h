@@ -2,6 +2,7 @@
 #ifndef BENCH_ROUTER_REPORT_H
 #define BENCH_ROUTER_REPORT_H
 
+#include "bench/router/gauges.h"
 #include "bench/router/probe.h"
 #include "bench/router/readers.h"
 #include "bench/router/settings.h"
@@ -11,20 +12,27 @@ typedef struct {
     double cpu_s; /* The sender's. */
 } front_pass;
 
+/* What the router holds at the end of a phase. */
+typedef struct {
+    front_memory memory;
+    front_connections workers, clients;
+} front_holdings;
+
+/* The unread streams' sockets fill in their first pass, and then the other passes follow. */
+typedef enum {
+    FRONT_IDLE,
+    FRONT_LOADED,
+    FRONT_FILLED,
+    FRONT_UNREAD,
+    FRONT_PHASE_COUNT
+} front_phase;
+
 typedef struct {
     front_latency idle, loaded;
-
-    /* The two passes of the round whose ratio is the median. */
-    front_pass router, bare;
+    front_pass router, bare; /* Of the round whose ratio is the median. */
     double lowest_ratio, highest_ratio;
-    uint64_t peak_bytes;
-
-    /* From when there are unread streams too. */
     front_pass beside_unread;
-    uint64_t unread_peak_bytes;
-    uint64_t early_kernel_bytes, late_kernel_bytes; /* Written to them, and not yet sent. */
-
-    uint32_t idle_link_count, loaded_link_count; /* Connections from workers. */
+    front_holdings held[FRONT_PHASE_COUNT];
 } front_report;
 
 void front_print_table(const front_settings *settings, const front_report *report);
