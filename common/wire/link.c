@@ -15,6 +15,7 @@
 enum {
     BATCH_BYTES = 1 << 20,  /* A frame this large leaves without waiting for the turn's end. */
     FRAMES_PER_TURN = 1024, /* Then the loop's other work gets its turn. */
+    BYTES_PER_TURN = 4096,  /* Likewise, for a router: some 200 tokens, each of them a send. */
     REDIAL_MS = 50,
     RETRY_MS = 1000,   /* After a refusal, or when this host could not even make a socket. */
     SURE_REFUSALS = 3, /* One alone may be a router that died as it answered. */
@@ -243,6 +244,22 @@ static void take_frame(wire_endpoint *e, const wire_route *from, const char *fra
     }
 }
 
+static bool has_broken_link(const wire_endpoint *e)
+{
+    const wire_link *link = e->links;
+    while (link && !link->broken)
+        link = link->next;
+    return link;
+}
+
+/* So much has been received in this turn. A link is dropped when the turn ends, so its last words
+ * make a turn longer. */
+static bool is_turn_over(const wire_endpoint *e, unsigned frame_count, size_t size_bytes)
+{
+    return frame_count == FRAMES_PER_TURN ||
+           (e->listens && size_bytes >= BYTES_PER_TURN && !has_broken_link(e));
+}
+
 /* Sends and receives until neither is left to do. Receiving comes last, as it re-arms the socket
  * after a send. */
 static void serve(void *user)
@@ -251,19 +268,24 @@ static void serve(void *user)
     e->will_flush = true;
     flush(e);
 
-    unsigned budget = FRAMES_PER_TURN;
+    unsigned frame_count = 0;
+    size_t size_bytes = 0;
+    bool over = false;
     zmq_msg_t frame;
     zmq_msg_init(&frame);
-    for (bool again = true; again && budget > 0;) {
+    for (bool again = true; again && !over;) {
         wire_route from;
-        for (; budget > 0 && e->socket && wire_socket_receive(e->socket, &from, &frame); budget--)
+        while (!over && e->socket && wire_socket_receive(e->socket, &from, &frame)) {
+            size_bytes += zmq_msg_size(&frame);
             take_frame(e, &from, zmq_msg_data(&frame), zmq_msg_size(&frame));
+            over = is_turn_over(e, ++frame_count, size_bytes);
+        }
         again = drop_broken_links(e);
         again |= flush(e);
     }
     zmq_msg_close(&frame);
     e->will_flush = false;
-    if (budget == 0)
+    if (over)
         start_timer(e->turn, 0);
 }
 
