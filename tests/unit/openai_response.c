@@ -69,6 +69,49 @@ static void an_error_follows_the_tokens_that_were_waiting(void **state)
     finish(&r);
 }
 
+/* The bits of the pattern say after which tokens the client has room. */
+static buffer stream_at_pace(const char *json, unsigned pattern)
+{
+    static const char said[] = "a\xc3\xa9"
+                               "bbcd";
+    reply r = start(json);
+    bool ended = false;
+    for (unsigned i = 0; said[i]; i++) {
+        take(&r, (uint8_t)said[i], -(float)i,
+             said[i + 1] ? TOKEN_FINISH_NONE : TOKEN_FINISH_LENGTH);
+        if (pattern >> i & 1 || !said[i + 1])
+            ended = openai_response_write_events(r.response, SIZE_MAX, &r.out);
+    }
+    assert_true(ended);
+    buffer events = r.out;
+    r.out = (buffer){0};
+    finish(&r);
+    for (char *at = events.data; (at = strstr(at, "\"created\":"));)
+        for (at += strlen("\"created\":"); *at != ','; at++)
+            *at = '0';
+    return events;
+}
+
+/* What has been sent is forgotten, which must change no offset, count or text. */
+static void events_are_the_same_whenever_they_are_written(void **state)
+{
+    (void)state;
+    static const char *const requests[] = {
+        "{\"prompt\": \"xy\", \"stream\": true, \"stop\": \"bd\", \"return_token_ids\": true}",
+        "{\"prompt\": \"xy\", \"stream\": true, \"echo\": true, \"logprobs\": 0, "
+        "\"stream_options\": {\"include_usage\": true, \"continuous_usage_stats\": true}}",
+    };
+    for (size_t i = 0; i < sizeof requests / sizeof *requests; i++) {
+        buffer late = stream_at_pace(requests[i], 0);
+        for (unsigned pattern = 1; pattern < 64; pattern++) {
+            buffer events = stream_at_pace(requests[i], pattern);
+            assert_string_equal(events.data, late.data);
+            buffer_free(&events);
+        }
+        buffer_free(&late);
+    }
+}
+
 static void logprobs_are_always_numbers(void **state)
 {
     (void)state;
@@ -114,6 +157,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_error_follows_the_tokens_that_were_waiting),
+        cmocka_unit_test(events_are_the_same_whenever_they_are_written),
         cmocka_unit_test(logprobs_are_always_numbers),
         cmocka_unit_test(echo_has_no_bos_and_is_not_normalised),
         cmocka_unit_test(a_request_is_fitted_again_to_new_limits),
