@@ -127,8 +127,6 @@ static status run_round(run *r, round_result *out)
 {
     TRY(run_passes(r, 1, &out->router));
     const buffer *event = front_readers_sample(r->readers);
-    if (event->size == 0)
-        return FAIL(STATUS_SYSTEM, "this host cannot read the events one by one; raise --gap");
     TRY(front_bare_pass(r->bare, event, &out->bare.tally, &out->bare.cpu_s));
     out->ratio = out->router.cpu_s / out->bare.cpu_s;
     return STATUS_OK;

@@ -11,6 +11,8 @@
 #include "bench/percentile.h"
 #include "bench/router/client.h"
 
+#define EVENT_END "\n\n\r\n" /* With the end of its chunk. */
+
 typedef struct {
     int fd;
     char last;
@@ -87,8 +89,9 @@ static status read_stream(front_readers *r, stream *s, pass *p)
     uint32_t count = front_count_events(bytes, size, &s->last);
     if (s->event_count + count > p->wanted_count)
         return FAIL(STATUS_SYSTEM, "a stream brought more events than it had tokens");
-    if (count == 1 && r->sample.size == 0)
-        buffer_append(&r->sample, bytes, size);
+    const char *end = r->sample.size ? NULL : memmem(bytes, size, EVENT_END, strlen(EVENT_END));
+    if (end)
+        buffer_append(&r->sample, bytes, end - bytes + strlen(EVENT_END));
     for (uint32_t i = 0; i < count; i++, s->event_ns = now_ns)
         if (s->event_count++ > 0)
             p->gaps[p->gap_count++] = clock_seconds(now_ns - s->event_ns);

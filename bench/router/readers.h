@@ -25,7 +25,7 @@ status front_readers_add(front_readers *readers, int fd);
 /* Reads until each socket has brought exactly so many events, which must be two or more. */
 status front_readers_read(front_readers *readers, uint32_t event_count, front_tally *out);
 
-/* One event as it came, with its framing. Empty until one has been read by itself. */
+/* The first event that was read, with its framing. */
 const buffer *front_readers_sample(const front_readers *readers);
 
 #endif

@@ -1,0 +1,158 @@
+"""Clients that read late or never: they hold little, lose nothing, and hold nobody up."""
+
+import http.client
+import json
+import os
+import resource
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from api import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    FINISHED,
+    HELLO,
+    joined,
+    raw_post,
+    wait_metric,
+    write_long_checkpoint,
+)
+from harness import DEADLINE_S, Cluster, wait_for
+
+GREEDY = {"temperature": 0, "ignore_eos": True}
+NAME = "m" * 4000  # Every event repeats it, so a few fill a socket.
+KERNEL_BYTES = 128 << 10
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Cluster(write_long_checkpoint(tmp_path_factory.mktemp("long"))) as cluster:
+        cluster.router = cluster.start_router(
+            "--served-model-name", NAME, "--max-num-queued-reqs", 8192
+        )
+        cluster.start_decoded()
+        cluster.wait_ready()
+        yield cluster
+
+
+def ask(server, fields, path=COMPLETIONS, version="1.1"):
+    """Asks for a stream, on a socket that takes little of it."""
+    link = socket.socket()
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    link.settimeout(5 * DEADLINE_S)
+    link.connect(("127.0.0.1", server.port))
+    link.sendall(raw_post(fields | {"stream": True}, path=path, version=version))
+    return link
+
+
+def read_events(link):
+    with http.client.HTTPResponse(link) as response:
+        response.begin()
+        assert response.status == 200
+        *events, done, nothing = response.read().split(b"\n\n")
+    assert (done, nothing) == (b"data: [DONE]", b"")
+    return [json.loads(event.removeprefix(b"data: ")) for event in events]
+
+
+def unsent_bytes(port):
+    """What the kernel holds for each connection that was accepted on a port."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {
+        peer: int(queues.split(":")[0], 16)
+        for _, local, peer, state, queues, *_ in rows
+        if local.endswith(f":{port:04X}") and state == "01"
+    }
+
+
+def worker_connections(server):
+    return set(unsent_bytes(int(server.join_address.split(":")[1])))
+
+
+def resident_bytes(process):
+    pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGESIZE")
+
+
+@pytest.mark.parametrize(
+    ("path", "version", "fields"),
+    [
+        (COMPLETIONS, "1.1", {"prompt": "x"}),
+        (COMPLETIONS, "1.0", {"prompt": "x"}),
+        (COMPLETIONS, "1.1", {"prompt": "xyz" * 200, "echo": True, "logprobs": 20}),
+        (CHAT, "1.1", {"messages": HELLO, "logprobs": True, "top_logprobs": 20}),
+    ],
+    ids=["text", "http-1.0", "scored-prompt", "logprobs"],
+)
+def test_a_late_reader_holds_little_and_loses_nothing(server, path, version, fields):
+    fields = fields | GREEDY | {"max_tokens": 500}
+    whole = server.call(path, **fields)["choices"][0]
+    finished, before = server.metric(FINISHED), resident_bytes(server.router)
+    with ask(server, fields, path, version) as link:
+        wait_metric(server, FINISHED, finished + 1)
+        server.wait_clean()
+        assert resident_bytes(server.router) - before < fields["max_tokens"] * len(NAME) / 4
+        assert 0 < max(unsent_bytes(server.port).values()) < KERNEL_BYTES
+        assert joined(read_events(link)) == whole
+
+
+def test_a_connection_serves_on_after_its_client_has_caught_up(server):
+    fields = GREEDY | {"prompt": "x", "max_tokens": 100}
+    finished = server.metric(FINISHED)
+    with ask(server, fields) as link:
+        wait_metric(server, FINISHED, finished + 1)
+        late = joined(read_events(link))
+        link.sendall(raw_post(fields | {"stream": True}))
+        assert joined(read_events(link)) == late
+
+
+def wait_behind(server):
+    wait_for(lambda: max(unsent_bytes(server.port).values(), default=0) > 8192, "a full socket")
+
+
+def test_a_client_that_leaves_while_behind_cancels_its_request(server):
+    aborted = server.metric(FINISHED, finished_reason="abort")
+    with ask(server, ENDLESS):
+        wait_behind(server)
+    wait_metric(server, FINISHED, aborted + 1, finished_reason="abort")
+    server.wait_clean()
+
+
+@pytest.fixture
+def many_files():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.long)])
+def test_many_streams_end_though_some_are_never_read(server, many_files, count):
+    fields = GREEDY | {"prompt": "x", "max_tokens": 16}
+    whole = server.complete(**fields)["choices"][0]
+    connections, finished = worker_connections(server), server.metric(FINISHED)
+    assert len(connections) == 1
+    with ExitStack() as stack:
+        links = [stack.enter_context(ask(server, fields)) for _ in range(count)]
+        del links[::10]
+        for link in links:
+            assert joined(read_events(link)) == whole
+        wait_metric(server, FINISHED, finished + count)
+        server.wait_clean()
+        held = [size for size in unsent_bytes(server.port).values() if size > 8192]
+        assert len(held) == count // 10
+        assert max(held) < KERNEL_BYTES
+        assert worker_connections(server) == connections
+
+
+@pytest.mark.long
+def test_a_client_that_takes_nothing_is_dropped(server):
+    with ask(server, GREEDY | {"prompt": "x", "max_tokens": 100}) as link:
+        wait_behind(server)
+        peer = f"0100007F:{link.getsockname()[1]:04X}"
+        assert peer in unsent_bytes(server.port)
+        wait_for(lambda: peer not in unsent_bytes(server.port), "the drop", 120 + DEADLINE_S)
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+            read_events(link)
