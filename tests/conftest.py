@@ -1,3 +1,5 @@
+import resource
+
 import pytest
 
 pytest.register_assert_rewrite("emulated", "harness", "workloads")
@@ -11,3 +13,12 @@ def tiny_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     write_checkpoint(folder)
     return folder
+
+
+@pytest.fixture
+def many_files():
+    """Lets the test open as many as the hard limit allows."""
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, before)

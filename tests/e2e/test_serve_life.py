@@ -359,14 +359,6 @@ def test_a_request_gives_up_on_a_tokenizer_that_does_not_come(model, tmp_path):
 # Descriptors
 
 
-@pytest.fixture
-def many_files():
-    before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, before)
-
-
 @contextmanager
 def limited(model, files):
     with Cluster(model, launcher=["prlimit", f"--nofile={files}"]) as server:

@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import resource
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -118,14 +117,6 @@ def test_a_client_that_leaves_while_behind_cancels_its_request(server):
         wait_behind(server)
     wait_metric(server, FINISHED, aborted + 1, finished_reason="abort")
     server.wait_clean()
-
-
-@pytest.fixture
-def many_files():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 @pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.long)])
