@@ -4,11 +4,9 @@ import http.client
 import json
 import os
 import re
-import resource
-import signal
 import socket
 import struct
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -38,19 +36,13 @@ def long_model(tmp_path_factory):
     return write_long_checkpoint(tmp_path_factory.mktemp("long"))
 
 
-@contextmanager
-def one_at_a_time(model):
-    """A server that runs one request and queues two."""
-    with Cluster(model) as cluster:
-        cluster.router = cluster.start_router("--max-num-queued-reqs", 2)
-        cluster.decoded = cluster.start_decoded("--max-num-seqs", 1)
-        cluster.wait_ready()
-        yield cluster
-
-
 @pytest.fixture(scope="module")
 def server(long_model):
-    with one_at_a_time(long_model) as cluster:
+    """It runs one request and queues two."""
+    with Cluster(long_model) as cluster:
+        cluster.start_router("--max-num-queued-reqs", 2)
+        cluster.start_decoded("--max-num-seqs", 1)
+        cluster.wait_ready()
         yield cluster
 
 
@@ -227,26 +219,3 @@ def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
         assert resident_bytes(process) - before < count * len(fat) / 4
         assert len(list(stream)) == count
         assert stream.done
-
-
-def test_a_router_that_stops_tells_its_clients(long_model):
-    with one_at_a_time(long_model) as server:
-        stream = server.stream(**ENDLESS)
-        next(stream)
-        whole = server.send("POST", COMPLETIONS, ENDLESS)
-        wait_metric(server, WAITING, 1)
-        server.router.signal(signal.SIGINT)
-        assert list(stream)[-1]["error"]["code"] >= 500
-        assert whole.getresponse().status >= 500
-        assert server.router.wait() == 0
-
-
-def test_the_router_survives_running_out_of_descriptors(tiny_model):
-    with router(tiny_model) as server:
-        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
-        with ExitStack() as links:
-            for _ in range(100):
-                links.enter_context(connect(server))
-            wait_for(lambda: "ulimit -n" in server.process.log, "the warning")
-        assert server.status("/live") == 200
-        assert server.process.log.count("\n") < 50

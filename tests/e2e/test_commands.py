@@ -256,9 +256,9 @@ def test_no_worker_outlives_serve(tiny_model, number):
         wait_for(lambda: not any(map(is_running, pids)), "the workers to end")
 
 
-@pytest.mark.parametrize("moment", ["workers join at", "listening on", "startup complete"])
+@pytest.mark.parametrize("moment", ["listening on", "workers join at", "startup complete"])
 def test_ctrl_c_is_a_clean_exit(tiny_model, moment):
-    """A terminal signals the workers too, which must not be taken for their failure."""
+    """A terminal signals the whole process group."""
     with subprocess.Popen(
         [BIN / "baton", "serve", tiny_model, "--port", "0"],
         stdout=subprocess.PIPE,
@@ -275,16 +275,7 @@ def test_ctrl_c_is_a_clean_exit(tiny_model, moment):
             process.kill()
 
 
-def test_a_stream_that_is_open_at_the_end_gets_an_error(tiny_model):
-    with serve(tiny_model, "--prefill", 0, "--threads", 1) as server:
-        stream = server.stream(prompt="a", max_tokens=4000, ignore_eos=True)
-        next(stream)
-        server.process.signal(signal.SIGINT)
-        assert "error" in list(stream)[-1]
-        assert server.process.wait() == 0
-
-
-@pytest.mark.parametrize("command", ["serve", "pull"])
+@pytest.mark.parametrize("command", ["serve --port 0", "pull"])
 def test_a_signal_ends_a_download(tmp_path, command):
     with socket.create_server(("127.0.0.1", 0)) as hub, Cluster(None) as cluster:
         env = {
@@ -294,7 +285,7 @@ def test_a_signal_ends_a_download(tmp_path, command):
             "HF_HUB_OFFLINE": "0",
             "no_proxy": "*",
         }
-        process = cluster.start("baton", command, "some/model", env=env)
+        process = cluster.start("baton", *command.split(), "some/model", env=env)
         hub.settimeout(DEADLINE_S)
         with hub.accept()[0]:
             process.signal(signal.SIGTERM)

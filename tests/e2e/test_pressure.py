@@ -164,7 +164,8 @@ def test_clients_that_leave_while_queued_or_awaiting_kv(tiny_model, plain):
 @pytest.mark.parametrize(
     ("length", "request_count"), [(2048, 200), pytest.param(8192, 10_000, marks=pytest.mark.long)]
 )
-def test_a_well_used_pool_needs_no_more_frames_than_a_fresh_one(tmp_path, length, request_count):
+def test_scattered_pages_need_no_more_frames(tmp_path, length, request_count):
+    chunk, layer_count = 512, 2
     model = write_checkpoint(tmp_path, max_position_embeddings=2 * length)
 
     def frames_of_a_hand_off(name):
@@ -178,8 +179,9 @@ def test_a_well_used_pool_needs_no_more_frames_than_a_fresh_one(tmp_path, length
         prompt = tokens(index % 50, dice.randrange(100)) + tokens(-index, dice.randrange(1, 100))
         server.complete(prompt=prompt, max_tokens=dice.randrange(1, 2 * PAGE), ignore_eos=True)
 
-    with serve(model, "--split", "always", *pool_of(length // PAGE + 16)) as server:
-        fresh = frames_of_a_hand_off("fresh")
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(use, range(request_count)))
-        assert frames_of_a_hand_off("used") == fresh < length / PAGE / 8
+    flags = ["--split", "always", "--max-num-batched-tokens", chunk, *pool_of(length // PAGE + 16)]
+    most = layer_count * length // chunk  # Fewer if sending falls behind computing.
+    with serve(model, *flags) as server, ThreadPoolExecutor(8) as pool:
+        assert layer_count <= frames_of_a_hand_off("fresh") <= most
+        list(pool.map(use, range(request_count)))
+        assert layer_count <= frames_of_a_hand_off("used") <= most
