@@ -25,7 +25,7 @@ def test_every_token_is_counted(tiny_model):
     assert bare["events"] == router["events"] == 50 * 8
     assert report["beside_unread"]["events"] == 50 * 8 * 3
     assert bare["bytes"] == router["bytes"]  # Each of this model's words is one letter.
-    # A busy host may join writes in a segment. A second write for each token would double the count.
+    # A busy host may join writes in a segment. Two writes a token would double the count.
     assert 50 <= router["segments"] < 1.5 * router["events"]
     ratio = router["cpu_s_per_token"] / bare["cpu_s_per_token"]
     assert report["cpu_ratio"] == pytest.approx(ratio, rel=1e-4)

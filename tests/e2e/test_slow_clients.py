@@ -14,6 +14,7 @@ from api import (
     ENDLESS,
     FINISHED,
     HELLO,
+    connect,
     joined,
     raw_post,
     wait_metric,
@@ -121,13 +122,16 @@ def test_a_client_that_leaves_while_behind_cancels_its_request(server):
 
 @pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.long)])
 def test_many_streams_end_though_some_are_never_read(server, many_files, count):
-    fields = GREEDY | {"prompt": "x", "max_tokens": 16}
+    fields = GREEDY | {"prompt": "x", "max_tokens": 4}
     whole = server.complete(**fields)["choices"][0]
     connections, finished = worker_connections(server), server.metric(FINISHED)
     assert len(connections) == 1
     with ExitStack() as stack:
-        links = [stack.enter_context(ask(server, fields)) for _ in range(count)]
-        del links[::10]
+        for _ in range(count // 10):
+            stack.enter_context(ask(server, fields | {"max_tokens": 16}))
+        links = [stack.enter_context(connect(server)) for _ in range(count - count // 10)]
+        for link in links:
+            link.sendall(raw_post(fields | {"stream": True}))
         for link in links:
             assert joined(read_events(link)) == whole
         wait_metric(server, FINISHED, finished + count)
