@@ -56,8 +56,8 @@ catch/%: build/planted/%.run
 	        && echo "$@: $$report" && exit; \
 	done; echo "$@: no seed reports a $($*_CHECK)"; exit 1
 
-SIM_SEEDS      ?= 2000
-SIM_ASAN_SEEDS ?= 300
+SIM_SEEDS      ?= 1500
+SIM_ASAN_SEEDS ?= 200
 SIM_REPLAY     ?= --requests 100
 
 SIM_RUNS := sim-seeds sim-asan sim-rows

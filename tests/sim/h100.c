@@ -4,6 +4,7 @@
 
 #include "base/mem.h"
 #include "tests/sim/world/model.h"
+#include "worker/costs.h"
 
 static const model_config llama = {
     .vocab_size = 128256,
@@ -15,6 +16,8 @@ static const model_config llama = {
     .kv_head_count = 8,
     .head_size = 128,
 };
+
+enum { STALL_ROWS = 256 };
 
 #define EFFICIENCY 0.6
 #define LINK_BYTES_PER_S UINT64_C(25000000000) /* 200 Gb/s. */
@@ -42,13 +45,17 @@ static uint64_t step_ns(const void *user, uint32_t seat, const compute_batch *ba
     return seconds * NS_PER_S;
 }
 
-/* A token's products with the weights of a layer, over those with one token of context. */
-static uint32_t parity_tokens(void)
+/* As far as worker/costs.h reads it. */
+static model_info describe_llama(void)
 {
-    uint32_t queries = llama.query_head_count * llama.head_size;
-    uint32_t keys = llama.kv_head_count * llama.head_size;
-    return llama.hidden_size * (2 * queries + 2 * keys + 3 * llama.intermediate_size) /
-           (2 * queries);
+    uint64_t heads = 2 * (llama.query_head_count + llama.kv_head_count);
+    uint64_t outputs = heads * llama.head_size + 3 * llama.intermediate_size;
+    return (model_info){
+        .kv = {llama.layer_count, llama.kv_head_count, llama.head_size, llama.head_size, kv.type},
+        .query_head_count = llama.query_head_count,
+        .layer_parameters = llama.layer_count * outputs * llama.hidden_size,
+        .head_parameters = (uint64_t)llama.vocab_size * llama.hidden_size,
+    };
 }
 
 static sim_seat make_seat(wire_role role)
@@ -60,7 +67,7 @@ static sim_seat make_seat(wire_role role)
         .max_context = llama.max_context,
         .vocab_size = llama.vocab_size,
         .max_rows = 4096,
-        .stall_rows = 256,
+        .stall_rows = STALL_ROWS,
         .prefix_caching = true,
         .depth = 2,
     };
@@ -77,7 +84,9 @@ void h100_start(h100_cluster *c, uint32_t prefill_count, uint32_t decode_count, 
     for (uint32_t i = 0; i < seat_count; i++)
         c->seats[i] = make_seat(i < prefill_count ? WIRE_ROLE_PREFILL : WIRE_ROLE_DECODE);
 
-    uint32_t token_bytes = llama.layer_count * model_cost_row_bytes(&llama);
+    model_info info = describe_llama();
+    wire_costs costs = worker_costs(&info, STALL_ROWS);
+    worker_guess guess = worker_guess_gpu(&info);
     const sim_config config = {
         .router_count = 1,
         .cluster = {.model_name = "Llama-3.1-8B",
@@ -90,13 +99,13 @@ void h100_start(h100_cluster *c, uint32_t prefill_count, uint32_t decode_count, 
         .kv = kv,
         .costs = {.step_ns = step_ns,
                   .user = &c->cost,
-                  .parity_tokens = parity_tokens(),
-                  .guess_step_ns = 4 * NS_PER_MS,
-                  .guess_work_ns = 15000,
+                  .parity_tokens = costs.parity_tokens,
+                  .guess_step_ns = guess.step_ns,
+                  .guess_work_ns = guess.work_ns,
                   .latency_ns = 50000,
                   .jitter_ns = 20000,
                   .move_ns = 200000,
-                  .byte_scale = token_bytes / (kv.layer_count * compute_kv_row_bytes(&kv))},
+                  .byte_scale = costs.token_bytes / (kv.layer_count * compute_kv_row_bytes(&kv))},
         .transfer_timeout_ns = 30 * NS_PER_S,
     };
     c->world = sim_create(&config);

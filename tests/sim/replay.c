@@ -11,12 +11,15 @@
 #include "tests/sim/h100.h"
 
 #define SETTLE_NS (3600 * NS_PER_S)
+#define MIN_SAVED_SHARE 0.95
+#define MAX_OVER_MEAN 1.1
 #define TRACE_NAME "traces/mooncake-conversation.jsonl"
 
 typedef struct {
     const char *path;
     uint32_t prefill_count, decode_count, request_count;
     cluster_split split;
+    bool checks;
 } settings;
 
 #define FIELD(name) offsetof(settings, name)
@@ -27,6 +30,10 @@ static const option flags[] = {
     {"split", "auto|always|never", "auto", "As the router's.", OPTION_CHOICE, FIELD(split), 0, 0},
     {"requests", "N|auto", "auto", "Replay only the first so many.", OPTION_LIMIT,
      FIELD(request_count), 1, LOAD_MAX_REQUESTS},
+    {"check", NULL, NULL,
+     "Fail unless it saves 95% of what the one cache would, with no prefill worker over 1.1 times "
+     "the mean.",
+     OPTION_SWITCH, FIELD(checks), 0, 0},
     {0},
 };
 
@@ -112,7 +119,8 @@ static uint64_t sum_rows(const sim_world *world, uint32_t first_seat, uint32_t c
     return sum;
 }
 
-static void print_savings(const sim_world *world, const settings *given,
+/* Returns whether they meet the targets. */
+static bool print_savings(const sim_world *world, const settings *given,
                           const load_traffic *traffic)
 {
     double asked = 0;
@@ -131,9 +139,14 @@ static void print_savings(const sim_world *world, const settings *given,
            100 * lru / asked);
     printf("saved, as a share of that     %6.1f%%\n", 100 * saved / MAX(lru, 1));
     printf("each prefill worker over the mean:");
-    for (uint32_t seat = 0; seat < given->prefill_count; seat++)
-        printf(" %.3f", sum_rows(world, seat, 1) * given->prefill_count / MAX(at_prefill, 1));
+    double most = 0;
+    for (uint32_t seat = 0; seat < given->prefill_count; seat++) {
+        double over_mean = sum_rows(world, seat, 1) * given->prefill_count / MAX(at_prefill, 1);
+        printf(" %.3f", over_mean);
+        most = MAX(most, over_mean);
+    }
     putchar('\n');
+    return saved >= MIN_SAVED_SHARE * lru && most <= MAX_OVER_MEAN;
 }
 
 static void print_times(const sim_world *world, sim_client *const *clients, uint32_t count)
@@ -182,10 +195,14 @@ int sim_replay(int argc, char **argv)
     sim_client **clients = mem_alloc(traffic.count, sizeof *clients);
     h100_start(&c, given.prefill_count, given.decode_count, given.split);
     play(&c, &traffic, clients);
-    print_savings(c.world, &given, &traffic);
+    bool is_good = print_savings(c.world, &given, &traffic);
     print_times(c.world, clients, traffic.count);
     h100_stop(&c);
     free(clients);
     load_traffic_free(&traffic);
+    if (given.checks && !is_good) {
+        puts("failed: a target is missed");
+        return EXIT_FAILURE;
+    }
     return EXIT_SUCCESS;
 }

@@ -30,6 +30,7 @@ static sim_habits draw_habits(scenario *s)
         habits.wanted_count = dice_between(d, 1, SCENARIO_MAX_OUTPUT / 2);
     if (dice_one_in(d, 6))
         habits.patience_ns = scenario_draw_ms(s, 0, dice_one_in(d, 2) ? 150 : 2000);
+    habits.has_companion = dice_one_in(d, 10);
     return habits;
 }
 

@@ -26,6 +26,22 @@ static void end(sim_client *c, sim_happening how)
     c->router = NULL;
 }
 
+static void cancel(sim_client *c, sim_happening why)
+{
+    cluster_cancel(c->router->cluster, c->handle, c->world->now_ns);
+    sim_witness_cancel(c);
+    end(c, why);
+}
+
+/* From within its listener, as when one choice of a reply fails and the others are called off. */
+static void take_another_along(const sim_client *c)
+{
+    sim_client *other = TAILQ_NEXT(c, link);
+    other = other ? other : TAILQ_FIRST(&c->router->clients);
+    if (c->habits.has_companion && other != c)
+        cancel(other, SIM_CANCELLED);
+}
+
 /* The answer */
 
 static uint32_t right_draw(const sim_client *c, uint64_t seed, uint32_t position)
@@ -88,7 +104,9 @@ static bool on_output(void *user, const cluster_output *output)
     if (!c->request)
         sim_fail(c->world, "wrong answer", "a client that has ended gets more");
     if (output->finish == TOKEN_FINISH_ERROR) {
-        end(c, sim_witness_failure(c, output));
+        sim_happening cause = sim_witness_failure(c, output);
+        take_another_along(c);
+        end(c, cause);
         return true;
     }
     if (output->score)
@@ -100,18 +118,14 @@ static bool on_output(void *user, const cluster_output *output)
                  number(c), output->finish, c->outcome.output_count);
 
     bool is_wanted = !output->token || c->outcome.output_count != c->habits.wanted_count;
-    if (output->finish != TOKEN_FINISH_NONE || !is_wanted)
+    if (output->finish != TOKEN_FINISH_NONE || !is_wanted) {
+        take_another_along(c);
         end(c, is_wanted ? SIM_ANSWERED : SIM_CUT_SHORT);
+    }
     return is_wanted;
 }
 
 /* Sending and cancelling */
-
-static void cancel(sim_client *c, sim_happening why)
-{
-    cluster_cancel(c->router->cluster, c->handle, c->world->now_ns);
-    end(c, why);
-}
 
 static void on_impatient(void *user, void *load)
 {

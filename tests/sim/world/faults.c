@@ -24,16 +24,23 @@ static sim_process *find_alive(const sim_world *world, uint32_t place)
 
 /* Processes */
 
+/* A reset may overtake what the process had sent. */
 void sim_crash(sim_world *world, uint32_t place)
 {
     sim_process *p = find_alive(world, place);
-    if (p && place < world->config.seat_count) {
-        sim_note_fault(world, SIM_WORKER_CRASH, p);
+    if (!p)
+        return;
+    sim_end *end;
+    LIST_FOREACH (end, &p->ends, link)
+        if (dice_one_in(&world->dice, 2) && sim_can_reach(p, end->peer->process))
+            sim_lose(end->peer, world->config.costs.latency_ns);
+
+    bool is_worker = place < world->config.seat_count;
+    sim_note_fault(world, is_worker ? SIM_WORKER_CRASH : SIM_ROUTER_CRASH, p);
+    if (is_worker)
         sim_worker_exit((sim_worker *)p);
-    } else if (p) {
-        sim_note_fault(world, SIM_ROUTER_CRASH, p);
+    else
         sim_router_exit((sim_router *)p);
-    }
 }
 
 static void on_signal(void *user, void *load)

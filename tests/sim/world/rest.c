@@ -1,5 +1,5 @@
-/* What must hold once the faults have stopped and the work is done. The credits are the one thing
- * that a router does not show, so this looks inside it. */
+/* What must hold once the faults have stopped and the work is done. A router shows neither its
+ * credits nor its index of the caches, so this looks inside it. */
 #include <stdio.h>
 
 #include "router/cluster/state.h"
@@ -8,6 +8,21 @@
 #define LOOK_NS (100 * NS_PER_MS)
 
 /* Each returns the check that does not hold yet, and leaves the details in status_message(). */
+
+static void add_key(void *sum, uint64_t key, bool is_findable)
+{
+    (void)is_findable;
+    *(uint64_t *)sum += key;
+}
+
+static bool mirrors(const prefix_set *index, const engine *e)
+{
+    uint64_t sum = 0;
+    engine_list_cache(e, add_key, &sum);
+    for (size_t i = 0; i < index->slot_count; i++)
+        sum -= index->slots[i];
+    return sum == 0;
+}
 
 static const char *look_at_link(const sim_worker *w, const sim_link *link)
 {
@@ -22,6 +37,9 @@ static const char *look_at_link(const sim_worker *w, const sim_link *link)
     if (m->load.held_pages || m->load.backlog)
         return FAIL("stuck", "router %u takes %s %u to be busy", link->router->process.serial,
                     p->kind, p->serial);
+    if (!mirrors(&m->cache, w->engine))
+        return FAIL("wrong index", "router %u is mistaken about the cache of %s %u",
+                    link->router->process.serial, p->kind, p->serial);
     return NULL;
 }
 
@@ -32,7 +50,7 @@ static const char *look_at_pair(const sim_worker *prefill, const sim_worker *dec
     if (!pair || !pair->outlet)
         return FAIL("stuck", "prefill %u and decode %u are not paired", from, to);
     if (pair->outlet->free_slots != pair->outlet->slot_count)
-        return FAIL("lost credit", "the ring from %u to %u lacks a slot", from, to);
+        return FAIL("stuck", "the ring from %u to %u is not empty", from, to);
     return NULL;
 }
 

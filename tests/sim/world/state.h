@@ -327,6 +327,7 @@ void sim_witness_heard(sim_link *link, const wire_message *message); /* Before t
 void sim_witness_drop(sim_link *link);
 void sim_witness_loss(sim_link *link);
 void sim_witness_tick(sim_router *r);
+void sim_witness_cancel(const sim_client *c); /* After the router has had it. */
 sim_happening sim_witness_refusal(const sim_router *r, status refusal);
 sim_happening sim_witness_failure(const sim_client *c, const cluster_output *output);
 

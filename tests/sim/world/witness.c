@@ -194,7 +194,14 @@ void sim_witness_tick(sim_router *r)
             require(link, ++link->silent_ticks <= DROP_TICKS, "a silent worker is not dropped");
 }
 
-/* What clients are told */
+/* Clients */
+
+void sim_witness_cancel(const sim_client *c)
+{
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        if (c->at[role])
+            require(c->at[role], c->router->process.is_dead, "the worker is not told of a cancel");
+}
 
 sim_happening sim_witness_refusal(const sim_router *r, status refusal)
 {

@@ -49,9 +49,9 @@ static void introduce(sim_worker *w, sim_link *link)
     if (w->seat->role == WIRE_ROLE_PREFILL)
         ready.ready.credit_tokens = e->page_count * e->page_tokens / router_count(w);
     send_on(link, &ready);
-    worker_report_all(w->report, send_on, link);
     if (w->is_draining)
         send_on(link, &(wire_message){.kind = WIRE_DRAINING});
+    worker_report_all(w->report, send_on, link);
 }
 
 static void on_beat(void *user, void *load)

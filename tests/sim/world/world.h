@@ -83,6 +83,7 @@ typedef struct {
     uint32_t router;
     uint32_t wanted_count; /* Unless 0, it stops at that token of output, as on a stop string. */
     uint64_t patience_ns;  /* Unless 0, it cancels after so long. */
+    bool has_companion;    /* As it ends, it cancels another of its router's requests. */
 } sim_habits;
 
 typedef struct {
