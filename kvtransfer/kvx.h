@@ -123,10 +123,6 @@ void kvx_sender_post(kvx_slot slot, const kvx_label *label);
 /* Follows the frames posted so far. Dropped if the pair is not ready. */
 void kvx_sender_note(kvx_sender *sender, const kvx_note *note);
 
-/* True if the receiver has handed back every slot, or the pair is not ready. It has then had all
- * that was sent up to the last frame. */
-bool kvx_sender_is_settled(const kvx_sender *sender);
-
 /* `sender` is the id of the worker at the other end. */
 typedef struct {
     /* Lends the payload's slot. A pair whose slots are all lent waits. */

@@ -212,8 +212,3 @@ void kvx_sender_note(kvx_sender *sender, const kvx_note *note)
     if (sender->route)
         kvx_route_push(sender->route, &(kvx_record){.kind = KVX_RECORD_NOTE, .note = *note});
 }
-
-bool kvx_sender_is_settled(const kvx_sender *sender)
-{
-    return !sender->route || !kvx_route_ring(sender->route)->taken;
-}

@@ -47,7 +47,9 @@ static void on_device_failed(void *pairs, const char *message)
 
 static void send_note(void *pairs, uint64_t decode, const kvx_note *note)
 {
-    prefill_pairs_note(pairs, decode, note);
+    kvx_sender *sender = prefill_pairs_find(pairs, decode);
+    if (sender)
+        kvx_sender_note(sender, note);
 }
 
 static void on_message(void *user, uint32_t router, const wire_message *message)
@@ -84,11 +86,6 @@ static void on_stepped(void *user)
 static uint64_t waiting_work(void *user, uint32_t parity_tokens)
 {
     return prefiller_waiting_work(((prefill_pairs *)user)->prefiller, parity_tokens);
-}
-
-static bool flush(void *pairs)
-{
-    return prefill_pairs_flush(pairs);
 }
 
 static status start(worker *w, wire_message *ready, void **out)
@@ -140,7 +137,6 @@ int main(int argc, char **argv)
         .stored = on_stored,
         .stepped = on_stepped,
         .waiting_work = waiting_work,
-        .flush = flush,
     };
     return worker_main(&role, argc, argv);
 }

@@ -15,7 +15,6 @@ typedef struct prefill_pair {
     uint32_t routers; /* One bit for each that wants it. */
     kvx_path path;
     wire_message state; /* A WIRE_PAIRED. */
-    bool has_noted;     /* Since it was last flushed. */
 } pair;
 
 static_assert(WORKER_MAX_ROUTERS <= 32, "a pair's routers are the bits of one word");
@@ -33,33 +32,6 @@ kvx_sender *prefill_pairs_find(prefill_pairs *pairs, uint64_t decode)
 {
     pair *p = find(pairs, decode);
     return p && p->state.paired.ready ? p->sender : NULL;
-}
-
-void prefill_pairs_note(prefill_pairs *pairs, uint64_t decode, const kvx_note *note)
-{
-    pair *p = find(pairs, decode);
-    if (p && p->state.paired.ready) {
-        kvx_sender_note(p->sender, note);
-        p->has_noted = true;
-    }
-}
-
-/* Nothing answers a note, and closing a socket may discard it. So an empty frame of no grant
- * follows it, which the decode worker drops: its slot coming back is the receipt. A ring with no
- * slot for that is not settled either. */
-bool prefill_pairs_flush(prefill_pairs *pairs)
-{
-    bool is_flushed = true;
-    pair *p;
-    LIST_FOREACH (p, &pairs->list, link) {
-        kvx_slot slot;
-        if (p->has_noted && kvx_sender_take(p->sender, &slot)) {
-            kvx_sender_post(slot, &(kvx_label){0});
-            p->has_noted = false;
-        }
-        is_flushed &= kvx_sender_is_settled(p->sender);
-    }
-    return is_flushed;
 }
 
 static void report(pair *p)

@@ -18,13 +18,6 @@ typedef struct {
 /* The sender to that decode worker, if the pair is ready; else NULL. */
 kvx_sender *prefill_pairs_find(prefill_pairs *pairs, uint64_t decode);
 
-/* Dropped if the pair is not ready. */
-void prefill_pairs_note(prefill_pairs *pairs, uint64_t decode, const kvx_note *note);
-
-/* True once every decode worker has had all that was sent to it, or its pair has broken. Until then
- * the worker is woken at each answer, and should ask again. */
-bool prefill_pairs_flush(prefill_pairs *pairs);
-
 /* Takes a WIRE_PAIR or a WIRE_UNPAIR. */
 void prefill_pairs_on_message(prefill_pairs *pairs, uint32_t router, const wire_message *message);
 void prefill_pairs_on_router_lost(prefill_pairs *pairs, uint32_t router);

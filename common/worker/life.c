@@ -53,10 +53,11 @@ static void on_beat(evutil_socket_t fd, short events, void *user)
 
 /* Draining */
 
+/* A router releases a prefill worker only once the decode worker has confirmed each hand-off, so no
+ * frame or commit can still be on its way. */
 void worker_life_end_if_drained(worker_process *p)
 {
-    if (p->is_draining && worker_routers_have_released(p) &&
-        (!p->role->flush || p->role->flush(p->self))) {
+    if (p->is_draining && worker_routers_have_released(p)) {
         log_info("drained");
         end(p);
     }

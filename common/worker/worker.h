@@ -42,9 +42,6 @@ typedef struct {
     void (*stored)(void *self, uint32_t layer_count); /* So many layers of the oldest step. */
     void (*stepped)(void *self);
     uint64_t (*waiting_work)(void *self, uint32_t parity_tokens); /* See report.h. */
-    /* Before a drained worker exits. False while something that it has sent may still be on its
-     * way; it is asked again after each worker_wake. */
-    bool (*flush)(void *self);
 } worker_role;
 
 /* The whole of a daemon's life. Returns its exit status. */

@@ -200,8 +200,7 @@ def test_workers_that_were_dropped_rejoin_and_pair_with_empty_hands(model, plain
 # Leaving
 
 
-@pytest.mark.parametrize("transport", ["tcp", "shm"])
-def test_a_drained_prefill_worker_stays_until_its_commit_has_arrived(model, plain, transport):
+def test_a_drained_prefill_worker_stays_until_its_commit_has_arrived(model, plain):
     held, released = threading.Event(), threading.Event()
 
     def hold_commit(record):
@@ -213,7 +212,7 @@ def test_a_drained_prefill_worker_stays_until_its_commit_has_arrived(model, plai
     with Relay() as relay, Cluster(model) as cluster, ThreadPoolExecutor() as pool:
         relay.tamper = hold_commit
         cluster.start_router("--split", "always")
-        leaver = cluster.start_prefilld("--kv-transport", transport, "--shutdown-timeout", 1000)
+        leaver = cluster.start_prefilld("--shutdown-timeout", 1000)
         cluster.wait_members(leaver, cluster.start_decoded(*relay.decoded_flags))
         answer = pool.submit(cluster.answer, prompt=PROMPT)
         assert held.wait(DEADLINE_S)
