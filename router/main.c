@@ -6,6 +6,7 @@
 static const subcommand commands[] = {
     {"serve", command_serve, "Serve a model: a router, and this host's workers."},
     {"router", command_router, "Run a router alone, for workers that you start yourself."},
+    {"status", command_status, "Show a router's workers, pairs, queue and cache use."},
     {"doctor", command_doctor, "List this host's GPUs, links and plug-ins, and their faults."},
     {"pull", command_pull, "Download a model, and print its folder."},
     {"bench", command_bench, "Run baton-bench."},
