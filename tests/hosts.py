@@ -1,4 +1,4 @@
-"""Two hosts: network namespaces with a link between them and no way out.
+"""Hosts: network namespaces with a link or a switch between them, and no way out.
 
 with two_hosts() as (near, far):
     with near:      # this thread's sockets and new processes are now there
@@ -75,3 +75,46 @@ def two_hosts():
     finally:
         os.close(near.namespace)
         os.close(far.namespace)
+
+
+class Switch(Host):
+    """A host that also joins others. What an unplugged one sends or is sent vanishes, though its
+    own link stays up."""
+
+    def __init__(self):
+        super().__init__(1)
+        try:
+            self.configure("link add switch address 02:00:00:00:00:01 up type bridge")
+        except subprocess.CalledProcessError:
+            os.close(self.namespace)
+            pytest.skip("cannot make a bridge")
+        self.configure(f"address add {self.ip}/24 dev switch")
+
+    def wire(self, host):
+        there = f"/proc/{os.getpid()}/fd/{host.namespace}"
+        self.configure(f"link add port{host.number} up type veth peer name lab0 netns {there}")
+        host.configure(f"address add {host.ip}/24 dev lab0")
+        host.configure("link set lab0 up")
+        self.plug(host)
+
+    def plug(self, host):
+        self.configure(f"link set port{host.number} master switch")
+
+    def unplug(self, host):
+        self.configure(f"link set port{host.number} nomaster")
+
+
+@contextmanager
+def switched_hosts(count):
+    """A Switch, and a list of so many other hosts that are plugged into it."""
+    if not shutil.which("ip"):
+        pytest.skip("needs ip, from iproute2")
+    switch = Switch()
+    hosts = [Host(2 + index) for index in range(count)]
+    try:
+        for host in hosts:
+            switch.wire(host)
+        yield switch, hosts
+    finally:
+        for host in switch, *hosts:
+            os.close(host.namespace)
