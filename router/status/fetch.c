@@ -49,8 +49,8 @@ static status explain_transfer(const overview_target *target, CURL *curl, CURLco
                     "of its authority in SSL_CERT_FILE",
                     url);
     case CURLE_WRITE_ERROR:
-        return FAIL(STATUS_INVALID, "%s sent over %d MiB; if it is a router, read its /metrics", url,
-                    MAX_BODY_BYTES >> 20);
+        return FAIL(STATUS_INVALID, "%s sent over %d MiB; if it is a router, read its /metrics",
+                    url, MAX_BODY_BYTES >> 20);
     default:
         return FAIL(STATUS_SYSTEM, "%s gave no whole HTTP reply (%s); " WHICH_ADDRESS, url, cause);
     }

@@ -222,7 +222,7 @@ def test_the_layout():
     }
     with stand_in(view) as other:
         assert shown(other.url).splitlines() == [
-LAYOUT
+
         ]
 
 

@@ -56,8 +56,17 @@ static void the_rest_is_refused_with_an_example(void **state)
 {
     (void)state;
     static const char *const cases[] = {
-        "", " ", "70000", "host-a:http", "::1:8000", "host a", "tcp://host-a:7000", "file:///cluster",
-        "http://", "/v1", "http://me:secret@host-a:0x50",
+        "",
+        " ",
+        "70000",
+        "host-a:http",
+        "::1:8000",
+        "host a",
+        "tcp://host-a:7000",
+        "file:///cluster",
+        "http://",
+        "/v1",
+        "http://me:secret@host-a:0x50",
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         overview_url url;
