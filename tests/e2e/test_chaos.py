@@ -139,7 +139,9 @@ class Lab:
         self.wait_whole()
 
     def start(self, seat):
-        start = self.cluster.start_prefilld if seat.role == "prefill" else self.cluster.start_decoded
+        start = (
+            self.cluster.start_prefilld if seat.role == "prefill" else self.cluster.start_decoded
+        )
         with seat.host:
             seat.process = start(*self.key, *WORKER_FLAGS)
 

@@ -83,7 +83,7 @@ def worker(role, number, state="ready", **fields):
         "loaded_percent": 100,
         "backlog_s": 0,
         "step_s": 0.0123,
-        "prefill_tokens_per_s": 41234.5,
+        "prefill_tokens_per_s": 41234,
     } | fields
 
 
@@ -210,6 +210,27 @@ def test_output_that_cannot_be_written(server):
     assert result.returncode == 1 and b"No space left" in result.stderr
 
 
+LAYOUT = """\
+Prefill worker    State         PID  Running  Pages  Held  Cached  Backlog     Step  Prompt tok/s
+pppppppppppp0001  ready        1001        2   1000   10%     25%   12.3 s  12.3 ms         41234
+
+Decode worker     State         PID  Running  Pages  Held  Cached  Backlog     Step  Prompt tok/s
+dddddddddddd0003  ready        1003      128   3000   99%      1%   0.0 ms  12.3 ms         41234
+dddddddddddd0002  loading 40%  1002
+dddddddddddd0004  draining     1004        2   1000   10%     25%   0.4 ms   250 ms         41234
+
+Pair from         To                State       Transport      Speed  Via
+pppppppppppp0001  dddddddddddd0003  ready       tcp        2.10 GB/s  eth0, 2 streams
+pppppppppppp0001  dddddddddddd0004  connecting
+
+Pool     Ready  Loading  Draining  Running  Pages  Held  Cached
+prefill      1        0         0        2   1000   10%     25%
+decode       1        1         1      130   4000   77%      6%
+
+Queue: 3 waiting, limit 1024
+"""
+
+
 def test_the_layout():
     prefill = worker("prefill", 1, backlog_s=12.34)
     loading = worker("decode", 2, "loading", loaded_percent=40)
@@ -221,9 +242,7 @@ def test_the_layout():
         "pairs": [pair(prefill, nearly_full, "tcp", 2.1e9), pair(prefill, draining)],
     }
     with stand_in(view) as other:
-        assert shown(other.url).splitlines() == [
-
-        ]
+        assert shown(other.url) == LAYOUT
 
 
 def test_two_hundred_workers():
@@ -306,7 +325,13 @@ def test_each_request_logs_one_line(server):
 
 @pytest.mark.parametrize(
     "name",
-    [b"a finish=error queue_ms=9", b"%s%n%n", b"\x1b[2J\x7f\xc2\x9b\xff", b"a\r\n\tb", b"\"'\\" * 85],
+    [
+        b"a finish=error queue_ms=9",
+        b"%s%n%n",
+        b"\x1b[2J\x7f\xc2\x9b\xff",
+        b"a\r\n\tb",
+        b"\"'\\" * 85,
+    ],
     ids=["fields", "format", "controls", "folded", "quotes"],
 )
 def test_a_request_id_stays_one_field(server, name):
