@@ -78,6 +78,11 @@ static void on_stored(void *user, uint32_t layer_count)
     prefiller_on_stored(((prefill_pairs *)user)->prefiller, layer_count, clock_now_ns());
 }
 
+static void on_progressed(void *user)
+{
+    prefiller_on_progress(((prefill_pairs *)user)->prefiller, clock_now_ns());
+}
+
 static void on_stepped(void *user)
 {
     on_stored(user, 0);
@@ -135,6 +140,7 @@ int main(int argc, char **argv)
         .router_lost = on_router_lost,
         .event = on_event,
         .stored = on_stored,
+        .progressed = on_progressed,
         .stepped = on_stepped,
         .waiting_work = waiting_work,
     };

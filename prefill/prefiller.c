@@ -156,7 +156,7 @@ static void tell_if_computed(prefiller *p, job *j)
         return;
     j->is_computed = true;
     wire_message computed = {WIRE_COMPUTED, j->request, j->attempt,
-                             .computed = {j->started_ns - j->taken_ns, j->sequence->cached_count}};
+                             .computed = {j->started_ns - j->taken_ns}};
     p->actions.send(p->actions.user, j->router, &computed);
 }
 
@@ -232,8 +232,8 @@ static void settle(prefiller *p, uint64_t now_ns)
     while (admit_waiting(p, now_ns));
 }
 
-/* Called only when a layer or a frame has really been finished: a stuck engine falls silent. */
-static void show_progress(prefiller *p, uint64_t now_ns)
+/* Called only when some work has really been finished: a stuck engine falls silent. */
+void prefiller_on_progress(prefiller *p, uint64_t now_ns)
 {
     job *j;
     TAILQ_FOREACH (j, &p->jobs, link)
@@ -314,7 +314,7 @@ void prefiller_on_stored(prefiller *p, uint32_t layer_count, uint64_t now_ns)
     if (layer_count == 0)
         note_waits(p, now_ns);
     settle(p, now_ns);
-    show_progress(p, now_ns);
+    prefiller_on_progress(p, now_ns);
 }
 
 /* The decode worker computes the prompt itself, and tells the client if that fails too. */
@@ -338,7 +338,7 @@ void prefiller_on_packed(prefiller *p, job *j, uint64_t now_ns)
 void prefiller_on_writable(prefiller *p, uint64_t now_ns)
 {
     settle(p, now_ns);
-    show_progress(p, now_ns);
+    prefiller_on_progress(p, now_ns);
 }
 
 void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, uint64_t now_ns)

@@ -43,6 +43,9 @@ void prefiller_on_event(prefiller *p, const engine_event *event);
 /* So many layers of the oldest step under way are in their pages; 0 once it is completed. */
 void prefiller_on_stored(prefiller *p, uint32_t layer_count, uint64_t now_ns);
 
+/* A layer may take longer than a decode worker would wait in silence. */
+void prefiller_on_progress(prefiller *p, uint64_t now_ns);
+
 void prefiller_on_packed(prefiller *p, prefiller_job *job, uint64_t now_ns);
 void prefiller_on_writable(prefiller *p, uint64_t now_ns);
 void prefiller_on_pair_broken(prefiller *p, uint64_t decode, wire_fault fault, uint64_t now_ns);

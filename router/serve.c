@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "compute/gpus.h"
@@ -207,6 +208,8 @@ static void write_arguments(const serve_options *options, const cpu_workers *cpu
                       '\0');
     if (router->revision)
         buffer_printf(words, "--revision=%s%c", router->revision, '\0');
+    buffer_printf(words, "--shutdown-timeout=%.9f%c", clock_seconds(router->shutdown_timeout_ns),
+                  '\0');
     if (!s->on_gpu)
         write_cpu_arguments(options, cpu, s, words);
 
@@ -297,6 +300,8 @@ int command_serve(int argc, char **argv)
         worker_group("The same for decode workers.", worker_engine_options, "decode-", decode),
         worker_group(NULL, kvx_flags, "prefill-", prefill),
         worker_group(NULL, kvx_flags, "decode-", decode),
+        worker_group(NULL, worker_leave_options, "prefill-", prefill),
+        worker_group(NULL, worker_leave_options, "decode-", decode),
         worker_group("Decode workers", worker_decode_options, NULL, decode),
         worker_group(NULL, worker_decode_options, "decode-", decode),
     };

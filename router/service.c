@@ -9,12 +9,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/signals.h"
 #include "hub/hub.h"
 #include "router/welcome.h"
 
 /* Stopping */
 
-static const uint64_t ECHO_NS = 500 * NS_PER_MS, LAST_WORDS_NS = 500 * NS_PER_MS;
+static const uint64_t LAST_WORDS_NS = 500 * NS_PER_MS;
 
 void service_stop(service *s, int exit_status)
 {
@@ -43,20 +44,15 @@ static bool is_drained(const service *s)
            clock_now_ns() - s->drain_start_ns >= s->options->shutdown_timeout_ns;
 }
 
-/* `timeout`, for one, signals a process and then its group, and means that once. */
-static bool is_echo(const service *s, int number)
-{
-    return number == SIGTERM && s->phase == SERVICE_DRAINING &&
-           clock_now_ns() - s->drain_start_ns < ECHO_NS;
-}
-
 static void on_signal(evutil_socket_t number, short what, void *user)
 {
     (void)what;
     service *s = user;
+    if (s->phase == SERVICE_DRAINING && signals_is_echo(number, s->drain_start_ns))
+        return;
     if (number == SIGTERM && s->phase == SERVICE_SERVING && service_is_busy(s)) {
         start_draining(s);
-    } else if (s->phase != SERVICE_STOPPING && !is_echo(s, number)) {
+    } else if (s->phase != SERVICE_STOPPING) {
         log_info("stopping on SIG%s", sigabbrev_np(number));
         service_stop(s, EXIT_SUCCESS);
     }

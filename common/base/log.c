@@ -2,21 +2,28 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
-void log_line(const char *level, const char *format, ...)
+enum { PATIENCE_MS = 100 };
+
+static atomic_uint dropped_count;
+
+/* A reader that is slow gets every line. One that has stopped is waited for once. */
+static bool is_read(void)
 {
-    char text[2048];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    for (char *c = text; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = ' ';
+    struct pollfd log = {.fd = STDERR_FILENO, .events = POLLOUT};
+    return poll(&log, 1, dropped_count ? 0 : PATIENCE_MS) != 0;
+}
 
+static void write_line(const char *level, const char *text)
+{
     struct timespec now;
     struct tm local;
     char stamp[32];
@@ -24,4 +31,27 @@ void log_line(const char *level, const char *format, ...)
     strftime(stamp, sizeof stamp, "%F %T", localtime_r(&now.tv_sec, &local));
     fprintf(stderr, "%s.%03ld %s %s: %s\n", stamp, now.tv_nsec / 1000000,
             program_invocation_short_name, level, text);
+}
+
+void log_line(const char *level, const char *format, ...)
+{
+    if (strcmp(level, "error") != 0 && !is_read()) {
+        dropped_count++;
+        return;
+    }
+    char text[2048];
+    unsigned count = atomic_exchange(&dropped_count, 0);
+    if (count) {
+        snprintf(text, sizeof text, "%u lines were dropped while nobody read this log", count);
+        write_line("warning", text);
+    }
+
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    for (char *c = text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = ' ';
+    write_line(level, text);
 }

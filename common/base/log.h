@@ -1,5 +1,7 @@
 /* log.h: one line for each event, on standard error, from any thread. Control characters are
- * blanked, so that text from outside cannot forge a line. Never log a prompt or a reply. */
+ * blanked, so that text from outside cannot forge a line. Never log a prompt or a reply.
+ *
+ * A log that nobody reads must not stop a server, so only errors wait for room in a pipe. */
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
 

@@ -156,7 +156,6 @@ static void code_body(wire_codec *c, wire_message *m)
         break;
     case WIRE_COMPUTED:
         wire_codec_u64(c, &m->computed.wait_ns);
-        wire_codec_u32(c, &m->computed.cached_count);
         break;
     case WIRE_SENT:
         code_fault(c, &m->sent.fault);

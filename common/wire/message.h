@@ -133,8 +133,7 @@ typedef struct {
             const char *reason;
         } ended;
         struct {
-            uint64_t wait_ns;      /* From its WIRE_PREFILL to the start of its first step. */
-            uint32_t cached_count; /* Tokens that the prefill worker did not have to compute. */
+            uint64_t wait_ns; /* From its WIRE_PREFILL to the start of its first step. */
         } computed;
         struct {
             wire_fault fault;

@@ -11,7 +11,7 @@
 #include "wire/frame.h"
 
 enum {
-    /* ZeroMQ's own thread answers heartbeats, so a busy loop is not taken for a dead one. */
+    /* ZeroMQ's own thread answers heartbeats, so these show only a lost process or link. */
     HEARTBEAT_MS = 1000,
     SILENCE_MS = 4000,
     REDIAL_MS = 50, /* ZeroMQ adds up to as much again, at random. */

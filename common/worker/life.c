@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/signals.h"
 #include "worker/process.h"
 
 static void end(const worker_process *p)
@@ -47,7 +48,10 @@ static void on_beat(evutil_socket_t fd, short events, void *user)
         return;
     }
     worker_report_beat(p->report);
-    watch(p, &p->step_watchdog, worker_runner_progress(p->runner), "a step");
+    worker_progress step = worker_runner_progress(p->runner);
+    if (p->role->progressed && step.count != p->step_watchdog.seen.count)
+        p->role->progressed(p->self);
+    watch(p, &p->step_watchdog, step, "a step");
     watch(p, &p->move_watchdog, worker_mover_progress(p->worker.mover), "a copy of KV");
 }
 
@@ -75,11 +79,14 @@ static void on_signal(evutil_socket_t number, short events, void *user)
 {
     (void)events;
     worker_process *p = user;
+    if (p->is_draining && signals_is_echo(number, p->drain_start_ns))
+        return;
     if (!p->self || p->is_draining) {
         end(p);
         return;
     }
     p->is_draining = true;
+    p->drain_start_ns = clock_now_ns();
     worker_routers_broadcast(p, &(wire_message){.kind = WIRE_DRAINING});
     uint64_t timeout_ns = p->worker.options->shutdown_timeout_ns;
     if (number == SIGINT || timeout_ns == 0) {

@@ -10,6 +10,10 @@ const option worker_join_options[] = {
     WIRE_KEY_OPTION(offsetof(worker_options, key_file)),
     {"revision", "REV", NULL, "The branch, tag or commit of a Hugging Face name.", OPTION_TEXT,
      FIELD(revision)},
+    {0},
+};
+
+const option worker_leave_options[] = {
     {"shutdown-timeout", "SECONDS", "30",
      "After SIGTERM, go on with the work in hand this long at most, then hand it over.",
      OPTION_WAIT, FIELD(shutdown_timeout_ns)},

@@ -35,8 +35,9 @@ typedef struct {
     const char *kv_listen, *kv_advertise;
 } worker_options;
 
-/* All three fill a worker_options. */
+/* All fill a worker_options. */
 extern const option worker_join_options[];   /* serve sets these itself. */
+extern const option worker_leave_options[];  /* serve gives these its own, unless prefixed. */
 extern const option worker_engine_options[]; /* For both daemons. */
 extern const option worker_decode_options[]; /* For decoded alone. */
 

@@ -35,6 +35,7 @@ struct worker_process {
     worker_report *report;
     worker_watchdog step_watchdog, move_watchdog;
     bool is_draining;
+    uint64_t drain_start_ns;
 };
 
 /* life.c */

@@ -18,7 +18,6 @@ struct worker_report {
     worker_report_config config;
     worker_speeds speeds;
     wire_load told;
-    bool has_told;
     journal untold;
 };
 
@@ -82,7 +81,6 @@ static void tell(worker_report *r, bool always)
     if (!always && !is_news(&r->told, &load))
         return;
     r->told = load;
-    r->has_told = true;
     config->broadcast(config->user, &(wire_message){.kind = WIRE_LOAD, .load = load});
 }
 
@@ -101,7 +99,7 @@ void worker_report_step(worker_report *r, const engine_step *step, uint64_t dura
 
 void worker_report_changes(worker_report *r)
 {
-    tell(r, !r->has_told);
+    tell(r, false);
 }
 
 void worker_report_beat(worker_report *r)

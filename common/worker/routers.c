@@ -34,8 +34,6 @@ void worker_send(worker *w, uint32_t router, const wire_message *message)
 static void introduce(worker_process *p, worker_router *r)
 {
     send_to(r, &p->ready);
-    if (p->is_draining)
-        send_to(r, &(wire_message){.kind = WIRE_DRAINING});
     worker_report_all(p->report, send_to, r);
 }
 
@@ -54,9 +52,11 @@ static void *on_opened(void *user, wire_link *link)
 {
     worker_router *r = user;
     worker_process *p = r->process;
-    log_info("joined the router at %s", r->at.text);
     r->link = link;
-    r->has_released = false;
+    r->has_released = p->is_draining;
+    if (p->is_draining) /* A router ignores a link that says no hello. */
+        return r;
+    log_info("joined the router at %s", r->at.text);
     send_to(r, &(wire_message){.kind = WIRE_HELLO,
                                .hello = {p->worker.transfer.worker, p->role->role, getpid()}});
     if (p->self)

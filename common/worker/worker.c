@@ -22,7 +22,8 @@ static bool parse_command_line(worker_process *p, worker_options *options, int a
 {
     const worker_role *role = p->role;
     const option_group groups[] = {
-        {.title = "Joining and leaving", .options = worker_join_options, .target = options},
+        {.title = "Joining", .options = worker_join_options, .target = options},
+        {.title = "Leaving", .options = worker_leave_options, .target = options},
         {.title = "Engine", .options = worker_engine_options, .target = options},
         {.title = "Moving KV", .options = kvx_flags, .target = &options->transfer},
         {.title = "Receiving KV", .options = role->options, .target = options},

@@ -40,6 +40,7 @@ typedef struct {
     /* Any of these may be NULL. */
     void (*event)(void *self, const engine_event *event);
     void (*stored)(void *self, uint32_t layer_count); /* So many layers of the oldest step. */
+    void (*progressed)(void *self); /* At a beat, if a step has got on since the last. */
     void (*stepped)(void *self);
     uint64_t (*waiting_work)(void *self, uint32_t parity_tokens); /* See report.h. */
 } worker_role;

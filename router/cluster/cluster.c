@@ -81,21 +81,29 @@ bool cluster_has_ready_process(const cluster *c, uint32_t pid)
     return has_process(c, pid, MEMBER_READY);
 }
 
+/* Of either role, since a worker that waits for weights that another packs stays at 0. */
+static uint32_t loaded_percent(const cluster *c)
+{
+    uint32_t percent = 0;
+    const cluster_member *m;
+    for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
+        TAILQ_FOREACH (m, &c->members[role], link)
+            if (m->state == MEMBER_LOADING)
+                percent = MAX(percent, m->loaded_percent);
+    return percent;
+}
+
 /* One decode worker is enough for any cluster that has been assembled. */
 void cluster_write_progress(const cluster *c, buffer *text)
 {
     for (wire_role role = WIRE_ROLE_COUNT; role-- > 0;) {
-        uint32_t ready = c->member_counts[role][MEMBER_READY], percent = 0;
+        uint32_t ready = c->member_counts[role][MEMBER_READY];
         uint32_t needed = MAX(c->is_assembled ? 0 : c->config.expected[role], role == DECODE);
         if (ready >= needed)
             continue;
-        const cluster_member *m;
-        TAILQ_FOREACH (m, &c->members[role], link)
-            if (m->state == MEMBER_LOADING)
-                percent = MAX(percent, m->loaded_percent);
         if (c->member_counts[role][MEMBER_LOADING])
             buffer_printf(text, "A %s worker is loading the model (%u%%).", cluster_role_name(role),
-                          percent);
+                          loaded_percent(c));
         else
             buffer_printf(text, "Waiting for a %s worker to join.", cluster_role_name(role));
         return;
@@ -112,6 +120,7 @@ static bool is_on_trust(const cluster_request *r)
 void cluster_tick(cluster *c, uint64_t now_ns)
 {
     c->now_ns = now_ns;
+    c->tick_count++;
     for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
         for (cluster_member *m = TAILQ_FIRST(&c->members[role]), *next; m; m = next) {
             next = TAILQ_NEXT(m, link);

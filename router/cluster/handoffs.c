@@ -106,7 +106,8 @@ void handoff_begin(cluster *c, cluster_request *r, wire_grant grant)
 
 void handoff_on_prefill_lost(cluster *c, cluster_request *r, bool was_draining)
 {
-    r->strike_count += r->is_granted && !was_draining;
+    if (r->is_granted && !was_draining)
+        request_strike(c, r);
     if (r->is_asked)
         handoff_end(r);
     else if (r->strike_count == CLUSTER_MAX_STRIKES - 1)

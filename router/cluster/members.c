@@ -10,10 +10,7 @@
 #include "wire/identity.h"
 
 /* Silence is counted in ticks, so that a router that was itself stopped blames nobody. */
-enum {
-    DOUBT_TICKS = 3 * WIRE_BEAT_MS / CLUSTER_TICK_MS,
-    DROP_TICKS = 8 * WIRE_BEAT_MS / CLUSTER_TICK_MS,
-};
+enum { DROP_TICKS = 8 * WIRE_BEAT_MS / CLUSTER_TICK_MS };
 
 /* What is left of an average after one tick. */
 #define RECENT_WORK_KEPT (1 - CLUSTER_TICK_MS / 60e3)
@@ -43,7 +40,7 @@ void member_send(const cluster_member *m, const wire_message *message)
 
 bool member_takes_work(const cluster_member *m)
 {
-    return m->state == MEMBER_READY && m->silent_ticks <= DOUBT_TICKS;
+    return m->state == MEMBER_READY && m->silent_ticks <= CLUSTER_DOUBT_TICKS;
 }
 
 void member_release_if_idle(const cluster_member *m)
@@ -127,18 +124,25 @@ static bool has_output(const cluster_request *r)
     return r->job->token_count > r->job->prompt_count || r->scored_count;
 }
 
-/* An empty cluster takes any model, but an answer that one model began is not for another to end.
- */
-static status check_newcomer(cluster *c, const wire_message *ready)
+/* An empty cluster takes any model, unless its router starts the workers. But a stray prefill
+ * worker must not lock out the decode worker that requests are waiting for. */
+static bool may_change_model(const cluster *c, wire_role newcomer)
+{
+    return !c->identity || (!has_loaded_members(c) && !c->config.expected[DECODE] &&
+                            (newcomer == DECODE || !c->queued_count));
+}
+
+/* An answer that one model began is not for another to end. */
+static status check_newcomer(cluster *c, wire_role role, const wire_message *ready)
 {
     const wire_limits *limits = &ready->ready.limits;
     if (!limits->vocab_size || !limits->page_tokens)
         return FAIL(STATUS_INVALID, "it has no vocabulary or no pages");
     if (c->identity && wire_identity_compare(ready->ready.identity, c->identity) == STATUS_OK)
         return STATUS_OK;
-    if (has_loaded_members(c))
+    if (!may_change_model(c, role))
         return FAIL(STATUS_INVALID,
-                    "it differs from the workers already there (%s); start every worker on the "
+                    "it differs from the workers before it (%s); start every worker on the "
                     "same checkpoint",
                     status_message());
     free(c->identity);
@@ -151,7 +155,7 @@ static status check_newcomer(cluster *c, const wire_message *ready)
 static void on_ready(cluster_member *m, const wire_message *message)
 {
     cluster *c = m->cluster;
-    if (check_newcomer(c, message) != STATUS_OK) {
+    if (check_newcomer(c, m->role, message) != STATUS_OK) {
         log_warning("refused the %s worker with pid %u: %s", cluster_role_name(m->role), m->pid,
                     status_message());
         member_send(m, &(wire_message){.kind = WIRE_REJECT, .reject = {status_message()}});

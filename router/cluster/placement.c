@@ -70,9 +70,27 @@ uint64_t cluster_open_places(const cluster *c)
     return count;
 }
 
-static bool may_ask(const cluster_member *m, const cluster_request *r)
+static uint64_t longest_request(const cluster_member *m)
 {
-    return open_places(m) && (!m->refused_tokens || r->job->token_count < m->refused_tokens);
+    return MIN(m->limits.max_context, (uint64_t)m->limits.page_count * m->limits.page_tokens);
+}
+
+/* A request fitted every worker when it came, but smaller ones may have joined since. If only such
+ * are left, any of them is asked, and tells the client why not. */
+static uint64_t room_to_look_for(const cluster *c, const cluster_request *r)
+{
+    uint64_t length = (uint64_t)r->job->prompt_count + r->job->max_tokens;
+    const cluster_member *m;
+    TAILQ_FOREACH (m, &c->members[DECODE], link)
+        if (m->state == MEMBER_READY && longest_request(m) >= length)
+            return length;
+    return 0;
+}
+
+static bool may_ask(const cluster_member *m, const cluster_request *r, uint64_t room)
+{
+    return open_places(m) && longest_request(m) >= room &&
+           (!m->refused_tokens || r->job->token_count < m->refused_tokens);
 }
 
 static uint64_t crowd(const cluster_member *m)
@@ -108,14 +126,14 @@ static bool is_better(double cost, const cluster_member *m, double least,
 static cluster_member *choose_decode(const cluster *c, cluster_request *r, lack *lacking)
 {
     cluster_member *m, *best = NULL;
-    uint64_t least_crowd = UINT64_MAX;
+    uint64_t room = room_to_look_for(c, r), least_crowd = UINT64_MAX;
     TAILQ_FOREACH (m, &c->members[DECODE], link)
-        if (may_ask(m, r))
+        if (may_ask(m, r, room))
             least_crowd = MIN(least_crowd, crowd(m));
 
     double least = INFINITY;
     TAILQ_FOREACH (m, &c->members[DECODE], link) {
-        if (!may_ask(m, r))
+        if (!may_ask(m, r, room))
             continue;
         lack its = lack_of(m, r);
         double cost = decode_cost(m, r, its, least_crowd);

@@ -1,8 +1,8 @@
 /* The order in which requests are served.
  *
- * First come, first served, with two exceptions. A prompt passes those at least twice its length
- * that have not begun, until each has been passed by twice its own tokens. And a request that needs
- * no credit passes those that wait for some. */
+ * First come, first served, with three exceptions. A request that has begun goes first. A prompt
+ * passes those at least twice its length that have not begun, until each has been passed by twice
+ * its own tokens. And a request that needs no credit passes those that wait for some. */
 #include "base/mem.h"
 #include "router/cluster/state.h"
 
@@ -38,12 +38,19 @@ void queue_add(cluster *c, cluster_request *r)
     insert_after(c, ahead, r);
 }
 
+static bool stays_ahead(cluster_request *next, cluster_request *r)
+{
+    if (next->account.has_begun != r->account.has_begun)
+        return next->account.has_begun;
+    return next->id < r->id || pass(next, r);
+}
+
 /* A request that comes back is older than most that wait, so its place is near the head. */
 void queue_return(cluster *c, cluster_request *r)
 {
     cluster_request *ahead = NULL, *next;
     TAILQ_FOREACH (next, &c->queue, links[DECODE]) {
-        if (next->id > r->id && !pass(next, r))
+        if (!stays_ahead(next, r))
             break;
         ahead = next;
     }
@@ -64,10 +71,12 @@ static bool awaits_answer(const cluster *c)
 }
 
 /* If two requests that are each a strike from failing ran together, the one that kills workers
- * would take the other with it. */
+ * would take the other with it. And workers often die together, but are missed one by one: so a
+ * last attempt waits until any that went with the others is gone or in doubt. */
 static bool is_quarantined(const cluster *c, const cluster_request *r)
 {
-    return c->suspect && r->strike_count == CLUSTER_MAX_STRIKES - 1;
+    return r->strike_count == CLUSTER_MAX_STRIKES - 1 &&
+           (c->suspect || c->tick_count - r->struck_tick <= CLUSTER_DOUBT_TICKS + 1);
 }
 
 void queue_dispatch(cluster *c)

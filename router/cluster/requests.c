@@ -94,6 +94,12 @@ static void take_back(cluster *c, cluster_request *r)
     account_enter(&r->account, CLUSTER_PHASE_QUEUE, c->now_ns);
 }
 
+void request_strike(const cluster *c, cluster_request *r)
+{
+    r->strike_count++;
+    r->struck_tick = c->tick_count;
+}
+
 void request_resume(cluster *c, cluster_request *r, cluster_resume_reason reason)
 {
     if (!r->is_asked)
@@ -317,6 +323,15 @@ void requests_on_message(cluster_member *from, const wire_message *message)
     }
 }
 
+static void on_decode_lost(cluster *c, cluster_request *r)
+{
+    request_strike(c, r);
+    if (r->strike_count < CLUSTER_MAX_STRIKES)
+        request_resume(c, r, CLUSTER_RESUME_LOST);
+    else
+        fail(c, r, "three workers in a row died under this request, so it is given up", false);
+}
+
 /* Youngest first, so that each goes back to the very head of the queue. It takes the list's end
  * afresh, because a listener that is told of one failure may cancel other requests. The analyser
  * cannot see that TAILQ_REMOVE moves that end.
@@ -332,10 +347,8 @@ void requests_evacuate(cluster_member *gone, bool was_draining)
             handoff_on_prefill_lost(c, r, was_draining);
         else if (was_draining)
             request_resume(c, r, CLUSTER_RESUME_DRAINED);
-        else if (++r->strike_count < CLUSTER_MAX_STRIKES)
-            request_resume(c, r, CLUSTER_RESUME_LOST);
         else
-            fail(c, r, "three workers in a row died under this request, so it is given up", false);
+            on_decode_lost(c, r);
     }
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -14,6 +14,9 @@
 /* A request fails when so many workers have died under it with no new token between. */
 enum { CLUSTER_MAX_STRIKES = 3 };
 
+/* A worker that has been silent for longer gets no new work. */
+enum { CLUSTER_DOUBT_TICKS = 3 * WIRE_BEAT_MS / CLUSTER_TICK_MS };
+
 TAILQ_HEAD(cluster_requests, cluster_request);
 
 typedef enum {
@@ -101,6 +104,7 @@ struct cluster_request {
     bool is_on_trust;       /* It came while there was no decode worker, and none has come since. */
     uint64_t passed_tokens; /* Of later requests that have gone ahead of it in the queue. */
     uint32_t strike_count;  /* Workers that have died under it since its last token. */
+    uint64_t struck_tick;   /* When the last of them did. */
     uint64_t failed_prefill; /* The worker that lost its hand-off since then, or 0. */
     uint32_t scored_count;
 
@@ -110,6 +114,7 @@ struct cluster_request {
 struct cluster {
     cluster_config config;
     uint64_t now_ns; /* As of the last call from outside. */
+    uint64_t tick_count;
 
     TAILQ_HEAD(, cluster_member) members[WIRE_ROLE_COUNT];
     uint32_t member_counts[WIRE_ROLE_COUNT][MEMBER_OUTSIDE];
@@ -196,6 +201,9 @@ void request_detach(cluster_request *r, wire_role role);
 
 /* Sends a queued request to its decode worker. */
 void request_ask(cluster *c, cluster_request *r, const cluster_placement *placement);
+
+/* Holds a worker's death against it. */
+void request_strike(const cluster *c, cluster_request *r);
 
 /* Returns a request that has begun to the queue. Its decode worker is not told. */
 void request_resume(cluster *c, cluster_request *r, cluster_resume_reason reason);

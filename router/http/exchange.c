@@ -147,14 +147,11 @@ void http_stream_start(http_exchange *exchange)
 
 static void make_chunk(buffer *bytes)
 {
-    size_t size = bytes->size, digit_count = 1;
-    while (size >> 4 * digit_count)
-        digit_count++;
-    buffer_extend(bytes, digit_count + 2);
-    memmove(bytes->data + digit_count + 2, bytes->data, size);
-    memcpy(bytes->data + digit_count, (char[]){'\r', '\n'}, 2);
-    for (; digit_count > 0; size >>= 4)
-        bytes->data[--digit_count] = "0123456789abcdef"[size & 15];
+    char head[20];
+    size_t size = bytes->size, head_size = snprintf(head, sizeof head, "%zx\r\n", size);
+    buffer_extend(bytes, head_size);
+    memmove(bytes->data + head_size, bytes->data, size);
+    memcpy(bytes->data, head, head_size);
     buffer_append(bytes, "\r\n", 2);
 }
 

@@ -186,8 +186,7 @@ void http_route(http_site *site, struct evhttp_request *request, bool has_room)
         refuse_late(&error);
     } else if (!has_room) {
         openai_refuse(&error, 429, NULL, "The server has too many connections. Try again shortly.");
-        if (r->kind == HTTP_CALL_CHAT || r->kind == HTTP_CALL_COMPLETION)
-            cluster_count_refusal(site->backend.workers, STATUS_AGAIN);
+        cluster_count_refusal(site->backend.workers, STATUS_AGAIN);
     } else {
         http_call_start(&site->backend, request, r->kind);
     }

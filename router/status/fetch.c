@@ -67,9 +67,11 @@ static status check_reply(const overview_target *target, CURL *curl)
         return FAIL(STATUS_INVALID, "%s %s; give the router's with --api-key or VLLM_API_KEY", url,
                     target->api_key.size ? "refused the API key" : "wants an API key");
     if (code >= 500)
-        return FAIL(STATUS_SYSTEM,
-                    "%s answered HTTP %ld; if that is a proxy, check the router behind it", url,
-                    code);
+        return FAIL(
+            STATUS_SYSTEM,
+            "%s answered HTTP %ld; try again if the router is starting, and if that is a proxy, "
+            "check the router behind it",
+            url, code);
     if (code / 100 == 3) /* The key is for the address that was typed. */
         return FAIL(STATUS_INVALID, "%s redirects (HTTP %ld); give the URL that it leads to", url,
                     code);

@@ -210,6 +210,12 @@ def test_workers_are_not_pinned_against_the_flags(tiny_model):
         assert (flag_value(prefill, "--cpus"), flag_value(decode, "--cpus")) == (None, decode_cpus)
 
 
+def test_workers_get_the_routers_shutdown_timeout_or_their_own(tiny_model):
+    with serve(tiny_model, "--shutdown-timeout", 300, "--decode-shutdown-timeout", 5) as server:
+        workers = [arguments_of(server.process, name)[0] for name in ("prefilld", "decoded")]
+    assert [float(flag_value(words, "--shutdown-timeout")) for words in workers] == [300, 5]
+
+
 def test_workers_that_outnumber_the_cores_get_a_thread_each(tiny_model):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])

@@ -1,6 +1,7 @@
 """A worker that is asked to leave finishes or hands over what it has, and fails nothing."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -57,11 +58,14 @@ def drain(cluster, worker):
 
 
 def test_a_stream_ends_where_it_began(model, plain):
+    """The worker gets two signals, as from `timeout`."""
     fields = SAMPLED | {"max_tokens": 3000}
     with decoders(model, 2) as cluster:
         stream = cluster.stream(**fields)
         events = [next(stream) for _ in range(20)]
         busy = busy_decoded(cluster)
+        busy.signal(signal.SIGTERM)
+        time.sleep(0.005)  # Or the kernel would make one of the two.
         busy.signal(signal.SIGTERM)
         assert joined([*events, *stream]) == plain.complete(**fields)["choices"][0]
         assert stream.done

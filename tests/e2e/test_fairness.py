@@ -1,5 +1,5 @@
 """Short prompts pass long ones inside a worker, and long ones still finish. Only the order of the
-replies is asserted: a long prompt here is a hundred steps or more, and a short one a single step."""
+replies is asserted: a long prompt here is a hundred steps or more, and a short one just one."""
 
 from concurrent.futures import ThreadPoolExecutor
 

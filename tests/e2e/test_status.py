@@ -1,6 +1,8 @@
 """What an operator sees: `baton status`, each request's line in the log, and the pools' load."""
 
+import fcntl
 import json
+import os
 import re
 import signal
 import socket
@@ -299,6 +301,20 @@ def line_of(process, name):
     wait_for(lambda: name in dict(request_lines(process)), f"the line of {name}")
     [fields] = [fields for found, fields in request_lines(process) if found == name]
     return fields
+
+
+def test_a_log_that_nobody_reads_stops_nothing(tiny_model, tmp_path):
+    os.mkfifo(path := tmp_path / "log")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as log:
+        fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, 4096)
+        redirect = ["sh", "-c", 'exec "$@" 2>"$0"', path]
+        with serve(tiny_model, "--prefill", 0, launcher=redirect) as server:
+            for _ in range(50):
+                server.complete(prompt="a", max_tokens=1)
+            log.read()
+            reply = server.complete(prompt="a", max_tokens=1)
+            server.view()
+            assert re.search(rf"\d+ lines were dropped.*\n.*{reply['id']}", log.read().decode())
 
 
 def test_each_request_logs_one_line(server):

@@ -124,6 +124,22 @@ def test_a_long_step_is_no_stall_even_if_the_process_is_stopped_in_it(tmp_path):
             assert worker.stop(signal.SIGINT) == 0
 
 
+def test_a_long_layer_does_not_time_its_hand_off_out(tmp_path):
+    length = 50_000
+    model = write_checkpoint(tmp_path, max_position_embeddings=1 << 16)
+    with Cluster(model) as cluster:
+        cluster.start_router("--split", "always")
+        slow = cluster.start_prefilld(
+            "--max-num-batched-tokens", length, env={"BATON_CPU": "scalar"}
+        )
+        cluster.wait_members(slow, cluster.start_decoded("--kv-transfer-timeout", 1.5))
+        with closing(cluster.send("POST", "/v1/completions", {"prompt": tokens("long", length)})):
+            wait_for(lambda: cluster.worker(slow)["running"], "the prompt")
+            time.sleep(4)
+            assert cluster.metric(FAILURES) == 0
+            assert cluster.worker(slow)["running"] == 1
+
+
 def assert_gave_up(worker):
     assert worker.wait() == 1
     assert "a step has made no progress for 0.5 s on CPU" in worker.log

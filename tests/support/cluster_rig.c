@@ -20,6 +20,7 @@ rig *rig_create(void **state, cluster_split split, uint32_t expected_decode)
 {
     rig *r = *state = mem_alloc(1, sizeof *r);
     r->identity = "weights=a\n";
+    r->max_context = RIG_MAX_CONTEXT;
     r->cluster = cluster_create(&(cluster_config){
         .model_name = "m",
         .split = split,
@@ -69,7 +70,7 @@ rig_worker *rig_hello(rig *r, wire_role role)
 rig_worker *rig_join(rig *r, wire_role role)
 {
     rig_worker *w = rig_hello(r, role);
-    wire_limits limits = {100, RIG_MAX_CONTEXT, RIG_MAX_SEQUENCES, RIG_PAGE_TOKENS, RIG_PAGE_COUNT};
+    wire_limits limits = {100, r->max_context, RIG_MAX_SEQUENCES, RIG_PAGE_TOKENS, RIG_PAGE_COUNT};
     wire_costs costs = {RIG_TOKEN_BYTES, UINT32_MAX, 256};
     rig_say(w, (wire_message){.kind = WIRE_READY,
                               .ready = {r->identity, limits, "127.0.0.1:1", RIG_CREDIT, costs}});
@@ -110,7 +111,8 @@ void rig_admit(rig_worker *decode)
 
 void rig_draw(rig_worker *decode, uint32_t position, token_finish finish)
 {
-    rig_reply(decode, (wire_message){.kind = WIRE_TOKEN, .token = {position, {.token = 42}, finish}});
+    rig_reply(decode,
+              (wire_message){.kind = WIRE_TOKEN, .token = {position, {.token = 42}, finish}});
 }
 
 static const uint32_t *prompt_on(uint32_t topic)
@@ -156,7 +158,7 @@ status rig_try_submit(rig *r, uint32_t topic, uint32_t length, rig_client **out)
 {
     assert_true(r->client_count < COUNT_OF(r->clients));
     rig_client *client = *out = &r->clients[r->client_count++];
-    token_request request = {prompt_on(topic), length, length, 8,
+    token_request request = {prompt_on(topic), length, length, RIG_MAX_TOKENS,
                              .prompt_top_count = TOKEN_NO_LOGPROBS};
     cluster_order order = {&request, "test", r->now_ns, listen_to, client};
     return cluster_submit(r->cluster, &order, r->now_ns, &client->request);

@@ -18,6 +18,7 @@ enum {
     RIG_PAGE_COUNT = 1024,
     RIG_MAX_CONTEXT = 8192,
     RIG_MAX_SEQUENCES = 8,
+    RIG_MAX_TOKENS = 8,
     RIG_MAX_QUEUED = 32,
     RIG_MIN_TOKENS = 20,
     RIG_CREDIT = 4096,
@@ -49,7 +50,8 @@ typedef struct {
 struct rig {
     cluster *cluster;
     uint64_t now_ns;
-    const char *identity; /* Of the workers that join next. */
+    const char *identity; /* Of the workers that join next, as is the next. */
+    uint32_t max_context;
     rig_worker workers[8];
     rig_client clients[128];
     uint32_t worker_count, client_count;

@@ -17,6 +17,13 @@ static void drain(rig_worker *w)
     rig_say(w, (wire_message){.kind = WIRE_DRAINING});
 }
 
+static rig_worker *replace(rig_worker *dead)
+{
+    rig_leave(dead);
+    rig_tick(dead->rig, 2 * TICKS_PER_S);
+    return rig_join(dead->rig, DECODE);
+}
+
 static void says_what_it_waits_for_until_it_is_assembled(void **state)
 {
     rig *r = rig_create(state, CLUSTER_SPLIT_AUTO, 1);
@@ -122,8 +129,7 @@ static void fails_at_the_third_death_with_no_token_between(void **state)
         rig_admit(d);
         if (death == 2)
             rig_draw(d, 4, TOKEN_FINISH_NONE);
-        rig_leave(d);
-        d = rig_join(r, DECODE);
+        d = replace(d);
     }
     assert_int_equal(client->finish, TOKEN_FINISH_ERROR);
     assert_false(client->is_transient);
@@ -137,12 +143,79 @@ static void keeps_a_killer_from_taking_others_with_it(void **state)
     const uint32_t asked[] = {2, 2, 1};
     for (size_t death = 0; death < COUNT_OF(asked); death++) {
         assert_int_equal(d->counts[WIRE_ADMIT], asked[death]);
-        rig_leave(d);
-        d = rig_join(r, DECODE);
+        d = replace(d);
     }
     assert_int_equal(killer->finish, TOKEN_FINISH_ERROR);
     assert_non_null(bystander->request);
     assert_int_equal(rig_asked_length(d), 5);
+}
+
+static void outlives_workers_that_die_together(void **state)
+{
+    rig *r = rig_create(state, CLUSTER_SPLIT_NEVER, 0);
+    rig_worker *d[5];
+    for (size_t i = 0; i < COUNT_OF(d); i++)
+        d[i] = rig_join(r, DECODE);
+    rig_client *client = rig_submit(r, 4);
+    d[3]->is_silent = true;
+    for (size_t i = 0; i < 3; i++)
+        rig_leave(d[i]);
+    rig_tick(r, 2 * TICKS_PER_S);
+    assert_non_null(client->request);
+    for (size_t i = 0; i < COUNT_OF(d); i++)
+        assert_int_equal(d[i]->counts[WIRE_ADMIT], i != 2 && i != 3);
+}
+
+static void resumes_on_a_worker_that_is_large_enough(void **state)
+{
+    rig *r = rig_create(state, CLUSTER_SPLIT_NEVER, 0);
+    rig_worker *first = rig_join(r, DECODE);
+    rig_submit(r, 600);
+    r->max_context = 600 + RIG_MAX_TOKENS - 1;
+    rig_worker *small = rig_join(r, DECODE);
+    r->max_context++;
+    rig_worker *large = rig_join(r, DECODE);
+    drain(first);
+    rig_leave(first);
+    assert_int_equal(large->counts[WIRE_ADMIT], 1);
+    assert_int_equal(small->counts[WIRE_ADMIT], 0);
+    rig_leave(large);
+    assert_int_equal(small->counts[WIRE_ADMIT], 1);
+}
+
+static void resumes_a_stream_ahead_of_an_older_prompt(void **state)
+{
+    rig *r = rig_create(state, CLUSTER_SPLIT_NEVER, 0);
+    rig_worker *d = rig_join(r, DECODE);
+    rig_submit(r, 600);
+    wire_message older = d->last[WIRE_ADMIT];
+    rig_submit(r, 500);
+    rig_admit(d);
+    rig_answer(d, &older, (wire_message){.kind = WIRE_REFUSED});
+    d = replace(d);
+    assert_int_equal(d->counts[WIRE_ADMIT], 2);
+    assert_int_equal(rig_asked_length(d), 600);
+}
+
+static void lets_no_stray_prefill_worker_lock_out_a_successor(void **state)
+{
+    rig *r = rig_create(state, CLUSTER_SPLIT_NEVER, 0);
+    rig_worker *d = rig_join(r, DECODE);
+    rig_submit(r, 4);
+    rig_leave(d);
+    const char *ours = r->identity;
+    r->identity = "weights=b\n";
+    assert_int_equal(rig_join(r, PREFILL)->counts[WIRE_REJECT], 1);
+    r->identity = ours;
+    assert_int_equal(rig_join(r, DECODE)->counts[WIRE_ADMIT], 1);
+}
+
+static void keeps_to_the_model_of_the_workers_that_it_started(void **state)
+{
+    rig *r = rig_create(state, CLUSTER_SPLIT_NEVER, 1);
+    rig_leave(rig_join(r, DECODE));
+    r->identity = "weights=b\n";
+    assert_int_equal(rig_join(r, DECODE)->counts[WIRE_REJECT], 1);
 }
 
 static void tries_one_more_prefill_worker_and_then_recalls(void **state)
@@ -293,6 +366,11 @@ int main(void)
         RIG_TEST(lets_no_other_model_finish_an_answer),
         RIG_TEST(fails_at_the_third_death_with_no_token_between),
         RIG_TEST(keeps_a_killer_from_taking_others_with_it),
+        RIG_TEST(outlives_workers_that_die_together),
+        RIG_TEST(resumes_on_a_worker_that_is_large_enough),
+        RIG_TEST(resumes_a_stream_ahead_of_an_older_prompt),
+        RIG_TEST(lets_no_stray_prefill_worker_lock_out_a_successor),
+        RIG_TEST(keeps_to_the_model_of_the_workers_that_it_started),
         RIG_TEST(tries_one_more_prefill_worker_and_then_recalls),
         RIG_TEST(recalls_a_grant_to_a_prefill_worker_that_has_gone),
         RIG_TEST(shuns_a_silent_worker_and_then_drops_it),

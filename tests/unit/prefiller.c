@@ -20,7 +20,6 @@ typedef struct {
     uint32_t length, next_token[LAYERS];
     bool is_computed, is_sent;
     uint64_t wait_ns;
-    uint32_t cached_count;
 } prompt;
 
 static struct {
@@ -42,7 +41,6 @@ static void hear(void *user, uint32_t router, const wire_message *message)
         assert_false(p->is_computed);
         p->is_computed = true;
         p->wait_ns = message->computed.wait_ns;
-        p->cached_count = message->computed.cached_count;
         return;
     }
     p->is_sent = true;
@@ -168,7 +166,6 @@ static void says_how_long_a_prompt_waited_and_what_was_cached(void **state)
 
     const prompt *cached = order_text(0, ROWS, 2);
     assert_true(cached->is_computed);
-    assert_int_equal(cached->cached_count, ROWS);
     assert_int_equal(cached->wait_ns, 0);
     assert_true(order_text(0, ROWS, UNPAIRED)->is_sent);
 }

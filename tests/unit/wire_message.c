@@ -90,7 +90,7 @@ static void make_message(wire_kind kind, wire_message *m)
         m->cache.changes = list(changes, m->cache.change_count);
         break;
     case WIRE_COMPUTED:
-        FILL(m->computed.wait_ns), FILL(m->computed.cached_count);
+        FILL(m->computed.wait_ns);
         break;
     case WIRE_READY:
         FILL(m->ready.limits), FILL(m->ready.credit_tokens), FILL(m->ready.costs);

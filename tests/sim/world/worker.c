@@ -49,8 +49,6 @@ static void introduce(sim_worker *w, sim_link *link)
     if (w->seat->role == WIRE_ROLE_PREFILL)
         ready.ready.credit_tokens = e->page_count * e->page_tokens / router_count(w);
     send_on(link, &ready);
-    if (w->is_draining)
-        send_on(link, &(wire_message){.kind = WIRE_DRAINING});
     worker_report_all(w->report, send_on, link);
 }
 
@@ -137,6 +135,9 @@ static void on_dial(void *user, void *load)
                        .router = r,
                        .worker = w};
     sim_connect(p, &link->at_worker, &r->process, &link->at_router);
+    link->has_released = w->is_draining;
+    if (w->is_draining)
+        return;
     send_on(link, &(wire_message){WIRE_HELLO, .hello = {p->serial, w->seat->role, p->serial}});
     if (w->engine)
         introduce(w, link);
