@@ -6,7 +6,8 @@
         ...
         pid = cut()     # of the worker, of which the router has had 20 tokens and hears no more
 
-It knows ZeroMQ's framing, and so works only without a cluster key.
+`seen` lists the kind and the request of each message from a worker, in order. The relay knows
+ZeroMQ's framing, and so works only without a cluster key.
 """
 
 import queue
@@ -18,7 +19,7 @@ import msgpack
 from harness import DEADLINE_S
 from relay import copy, hang_up
 
-HELLO, SCORE, TOKEN = 0, 9, 10  # As in common/wire/message.h.
+HELLO, ADMITTED, SCORE, TOKEN = 0, 6, 9, 10  # As in common/wire/message.h.
 HEADER_BYTES = 16  # As in common/wire/frame.h.
 GREETING_BYTES, LONG, COMMAND = 64, 2, 4  # As in ZMTP 3.1.
 
@@ -29,6 +30,7 @@ class ControlRelay:
         self._router = host, int(port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.seen = []
         self._lock = threading.Lock()
         self._kind, self._left, self._victims = None, 0, None
 
@@ -83,6 +85,7 @@ class ControlRelay:
                 return
             victims = None
             for offset, message in () if flags[0] & COMMAND else messages(body):
+                self.seen.append((message[0], message[1]))
                 if message[0] == HELLO:
                     pid = message[5]
                 if victims := self._cuts(message[0]):

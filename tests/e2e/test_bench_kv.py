@@ -109,6 +109,15 @@ def test_the_sweep_accounts_for_every_transport():
     assert found["bytes_per_s"] == max(row["bytes_per_s"] for row in found["rows"])
 
 
+def test_ucx_over_tcp_is_timed_beside_our_own_tcp(monkeypatch):
+    monkeypatch.setenv("UCX_TLS", "tcp")
+    ours, ucx = figures("--transport", "tcp,ucx", "--page-bytes", "64K", *QUICK)["rows"]
+    assert (ours["transport"], ucx["transport"]) == ("tcp", "ucx")
+    assert "tcp/lo" in ucx["via"]
+    for row in ours, ucx:
+        assert row["verified"] and row["compared_bytes"] == 8 * MIB and row["bytes_per_s"] > 0
+
+
 def test_csv_and_the_table_have_a_line_for_each_page_size():
     done = kv("--kv-transport", "tcp", *QUICK, "--kv-streams", 2, "--csv")
     rows = list(csv.DictReader(done.stdout.splitlines()))

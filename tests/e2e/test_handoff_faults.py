@@ -46,7 +46,13 @@ class RelayedCluster(Cluster):
 
 
 @pytest.fixture
-def relayed(tiny_model, unsplit):
+def env():
+    """The workers' variables, unless a test has a parameter of this name."""
+    return {}
+
+
+@pytest.fixture
+def relayed(tiny_model, unsplit, env):
     @contextmanager
     def start(transport, *decoded_flags, tamper=bytes):
         with Relay() as relay, RelayedCluster(tiny_model) as cluster:
@@ -54,8 +60,10 @@ def relayed(tiny_model, unsplit):
             cluster.relay, cluster.unsplit = relay, unsplit
             cluster.start_router("--split", "always")
             flags = ["--kv-transport", transport, "--kv-streams", 1, *relay.decoded_flags]
-            cluster.decoded = cluster.start_decoded(*TINY_POOL, *flags, *decoded_flags)
-            cluster.prefilld = cluster.start_prefilld(*TINY_POOL, "--max-num-batched-tokens", 32)
+            cluster.decoded = cluster.start_decoded(*TINY_POOL, *flags, *decoded_flags, env=env)
+            cluster.prefilld = cluster.start_prefilld(
+                *TINY_POOL, "--max-num-batched-tokens", 32, env=env
+            )
             cluster.wait_ready(pairs=1)
             yield cluster
 
@@ -151,10 +159,11 @@ def test_pages_are_not_used_without_a_commit(relayed):
 
 # Where the relay cannot see the bytes, they lie in the ring while it holds their label.
 holding = pytest.mark.parametrize(
-    ("transport", "kind"),
+    ("transport", "kind", "env"),
     [
-        pytest.param("tcp", DATA, id="tcp bytes"),
-        *(pytest.param(name, FRAME, id=f"{name} label") for name in TRANSPORTS),
+        pytest.param("tcp", DATA, {}, id="tcp bytes"),
+        *(pytest.param(name, FRAME, {}, id=f"{name} label") for name in TRANSPORTS),
+        pytest.param("ucx", FRAME, {"UCX_TLS": "tcp"}, id="ucx-tcp label", marks=pytest.mark.long),
     ],
 )
 

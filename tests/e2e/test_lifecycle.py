@@ -140,6 +140,12 @@ def test_any_start_order_gives_503_and_then_200(model, expected, order, gap_s):
         pytest.param(
             {"rope_theta": 500_000.0}, "model.safetensors", r"theta: 500000 .*, 10000 ", id="rope"
         ),
+        pytest.param(
+            {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+            "model.safetensors",
+            r"rope\w*: linear .*, default ",
+            id="rope scaling",
+        ),
     ],
 )
 def test_another_model_is_refused_by_what_differs(

@@ -5,10 +5,13 @@ import random
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import pytest
+from api import ENDLESS, write_long_checkpoint
 from checkpoints import write_checkpoint
+from control_relay import ADMITTED, TOKEN, ControlRelay
 from harness import TRANSPORTS, Cluster, serve, wait_for
 from relay import FRAME, Relay
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens
@@ -59,11 +62,33 @@ def test_a_preempted_request_is_prefilled_by_the_prefill_worker(tiny_model):
         assert server.metric("baton_kv_transfer_seconds_count") == len(batch) + preempted
 
 
+def test_a_stream_goes_on_while_its_worker_computes_a_prompt(tmp_path):
+    """The gap is counted in prompt tokens, by the order of the worker's messages."""
+    length, most_in_a_gap = 4096, 256
+    model = write_long_checkpoint(tmp_path)
+    with Cluster(model) as cluster, ControlRelay(cluster.join_address) as relay:
+        cluster.start_router()
+        flags = ["--router", relay.address, "--max-num-batched-tokens", 2 * length]
+        cluster.wait_members(cluster.start_decoded(*flags))
+        with closing(cluster.stream(**ENDLESS)) as stream:
+            next(stream)
+            cluster.answer(prompt=tokens("stalling", length), max_tokens=1)
+    running, newcomer = (request for kind, request in relay.seen if kind == ADMITTED)
+    meanwhile = relay.seen[
+        relay.seen.index((ADMITTED, newcomer)) : relay.seen.index((TOKEN, newcomer))
+    ]
+    assert meanwhile.count((TOKEN, running)) >= length // most_in_a_gap - 1
+
+
 def test_what_can_never_fit_is_refused(tiny_model):
     with serve(tiny_model, *pool_of(8)) as server:
-        response = server.post("/v1/completions", {"prompt": tokens("huge", 8 * PAGE + 1)})
-        assert response.status == 400
-        assert "128" in response.json["error"]["message"]
+        for request in (
+            {"prompt": tokens("huge", 8 * PAGE + 1)},
+            {"prompt": tokens("growing", PAGE), "max_tokens": 7 * PAGE + 1, "ignore_eos": True},
+        ):
+            response = server.post("/v1/completions", request)
+            assert response.status == 400
+            assert "128" in response.json["error"]["message"]
         whole = server.answer(prompt=tokens("whole", 7 * PAGE), max_tokens=PAGE, ignore_eos=True)
         assert whole["completion_tokens"] == PAGE
 

@@ -1,21 +1,26 @@
 """A request outlives the workers that die under it, and its reply has the same bits."""
 
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from api import (
     CHAT,
     COMPLETIONS,
+    ENDLESS,
     FINISHED,
     HELLO,
     RESUMED,
     RUNNING,
     WAITING,
+    assert_goes_on,
+    busy_decoded,
     forced,
     refusal,
     wait_metric,
+    write_long_checkpoint,
 )
 from checkpoints import AB, CD, EF
 from control_relay import SCORE, TOKEN, ControlRelay
@@ -125,6 +130,24 @@ def test_a_stream_goes_on_with_no_gap_or_repeat(
     assert cluster.metric(RESUMED, reason="lost") == before + 1
     line = f"request {events[0]['id']} .* resumes=1 "
     wait_for(lambda: re.search(line, cluster.router.log), "its line in the log")
+
+
+def test_a_stream_goes_on_when_its_worker_is_killed_while_it_drains(tmp_path):
+    """As when a grace period is shorter than --shutdown-timeout."""
+    model, fields = write_long_checkpoint(tmp_path), SAMPLED | ENDLESS
+    with plain_server(model) as plain, Cluster(model) as cluster:
+        cluster.start_router()
+        cluster.wait_members(*(cluster.start_decoded("--shutdown-timeout", 1000) for _ in range(2)))
+        with closing(cluster.stream(**fields)) as stream:
+            wait_for(lambda: cluster.metric("vllm:generation_tokens_total") >= 20, "20 tokens")
+            busy = busy_decoded(cluster)
+            busy.signal(signal.SIGTERM)
+            wait_for(lambda: cluster.worker(busy)["state"] == "draining", "the worker to drain")
+            assert cluster.metric(RESUMED) == 0
+            busy.kill()
+            wait_metric(cluster, RESUMED, 1)
+            assert_goes_on(stream, fields, cluster, plain)
+        cluster.wait_clean()
 
 
 def test_a_resumed_request_is_prefilled_by_the_prefill_worker_and_counted_once(cluster, plain):

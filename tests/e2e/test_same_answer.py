@@ -172,12 +172,20 @@ def test_the_first_token_after_a_hand_off_is_like_any_other(plain, split, fields
 )
 def test_a_sampled_stream_is_the_whole_reply_and_the_unsplit_one(plain, split, path, fields):
     fields = fields | {"seed": 7, "temperature": 1, "frequency_penalty": 1, "max_tokens": 8}
-    fields["ignore_eos"] = True
+    fields |= {"ignore_eos": True, "return_token_ids": True}
     before = split.metric("baton_kv_transfer_seconds_count")
     choice = both_ways(split, path, **fields)
     assert split.metric("baton_kv_transfer_seconds_count") == before + 2
-    assert choice == plain.call(path, **fields)["choices"][0]
+    expected = plain.call(path, **fields)
+    assert choice == expected["choices"][0]
     assert len(choice["logprobs"]["content" if path == CHAT else "token_logprobs"]) == 8
+
+    whole = split.call(path, **fields, cache_salt="whole")
+    *_, last = split.stream(
+        path, **fields, cache_salt="last", stream_options={"include_usage": True}
+    )
+    assert split.metric("baton_kv_transfer_seconds_count") == before + 4
+    assert whole["usage"] == last["usage"] == expected["usage"]
 
 
 def test_cached_tokens_are_reported(split):
@@ -205,6 +213,14 @@ def test_a_scored_prompt_is_the_same_cold_and_cached(plain, split, length, max_t
     with moving(split, 0):
         for _ in range(2):
             assert split.answer(**request, max_tokens=max_tokens) == expected
+
+
+def test_a_prompt_whose_pages_were_handed_off_is_scored_in_full(plain, split):
+    prompt = tokens("handed off", 4 * PAGE + 3)
+    with moving(split, 4 * PAGE + 2):
+        split.complete(prompt=prompt, max_tokens=1)
+    assert cached_tokens(split, prompt=prompt) == 4 * PAGE
+    assert split.answer(prompt=prompt, echo=True) == plain.answer(prompt=prompt, echo=True)
 
 
 def test_scoring_an_output_gives_the_bits_that_it_was_drawn_with(split):

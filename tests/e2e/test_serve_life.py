@@ -303,7 +303,7 @@ def downloading(model, home, name):
         hub.publish({path.name: path.read_bytes() for path in model.iterdir()})
         hub.faults[name] = ["hold"]
         env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
-        env |= {"HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        env |= {"HF_HUB_OFFLINE": "0", "no_proxy": "*", "HF_HUB_DOWNLOAD_TIMEOUT": str(DEADLINE_S)}
         server.process = server.start("baton", "serve", NAME, "--port", server.port, env=env)
         wait_for(lambda: hub.transfers(name), f"{name} to be asked for")
         yield server, hub
@@ -325,6 +325,21 @@ def test_probes_answer_during_a_download(model, tmp_path, name, progress, ending
         assert server.process.stop() == 0
         assert all(map(has_ended, workers))
         assert not re.search("warning:|error:", server.process.log)
+
+
+@pytest.mark.long
+def test_a_load_may_take_longer_than_a_child_has_to_join(model, tmp_path):
+    with downloading(model, tmp_path, "model.safetensors") as (server, hub):
+        wait_for(lambda: len(server.view()["workers"]) == 2, "both workers to join")
+        workers = set(children(server.process))
+        for _ in range(65):
+            assert server.status("/live") == 200
+            assert re.search(r"loading the model \(\d+%\)", unavailable(server.get("/health")))
+            time.sleep(1)
+        hub.release.set()
+        server.wait_ready(pairs=1)
+        assert server.complete(**SHORT)["usage"]["completion_tokens"] == SHORT["max_tokens"]
+        assert set(children(server.process)) == workers
 
 
 @contextmanager

@@ -19,6 +19,7 @@ BATCH = requests([100] * 4, "silence")
 # A prompt takes seven of the eight pages, so the next one gets the very same ones.
 TINY_POOL = ["--block-size", 16, "--num-gpu-blocks-override", 8, "--max-model-len", 128]
 HOUR_S = 3600
+PAST_EVERY_TIMEOUT_S = 8  # A router bears 4 s of silence, and a pair 5.
 long = pytest.mark.long
 
 
@@ -70,7 +71,7 @@ def test_a_stream_outlives_a_stopped_router(model, plain):
         with closing(cluster.stream(**SAMPLED)) as stream:
             busy_decoded(cluster)
             router.signal(signal.SIGSTOP)
-            time.sleep(8)
+            time.sleep(PAST_EVERY_TIMEOUT_S)
             router.signal(signal.SIGCONT)
             assert_goes_on(stream, SAMPLED, cluster, plain)
         cluster.wait_clean()
@@ -90,17 +91,19 @@ def start_ahead(cluster, hours, start, *flags):
 
 
 @pytest.mark.parametrize(
-    ("transport", "hours"),
+    ("transport", "hours", "more_s"),
     [
-        pytest.param("shm", {"prefilld": 1, "decoded": 2}, id="three clocks"),
-        *(pytest.param(name, {}, id=name, marks=long) for name in TRANSPORTS),
+        pytest.param("shm", {"prefilld": 1, "decoded": 2}, 0, id="three clocks"),
+        *(pytest.param(name, {}, PAST_EVERY_TIMEOUT_S, id=name, marks=long) for name in TRANSPORTS),
         *(
-            pytest.param("tcp", {name: 1}, id=f"{name} ahead", marks=long)
+            pytest.param("tcp", {name: 1}, PAST_EVERY_TIMEOUT_S, id=f"{name} ahead", marks=long)
             for name in ("router", "prefilld", "decoded")
         ),
     ],
 )
-def test_a_decode_worker_wakes_to_kv_whose_pages_were_reused(model, plain, transport, hours):
+def test_a_decode_worker_wakes_to_kv_whose_pages_were_reused(
+    model, plain, transport, hours, more_s
+):
     expected = in_turn(plain, BATCH)
     flags = [*TINY_POOL, "--kv-transport", transport, "--kv-transfer-timeout", 3]
     with Relay() as relay, Cluster(model) as cluster, ThreadPoolExecutor() as pool:
@@ -128,6 +131,7 @@ def test_a_decode_worker_wakes_to_kv_whose_pages_were_reused(model, plain, trans
         with moving(cluster, 99 * (len(BATCH) - 1)):
             assert in_turn(cluster, BATCH[1:]) == expected[1:]
 
+        time.sleep(more_s)
         sleeper.signal(signal.SIGCONT)
         assert other.stop() == 0
         cluster.wait_members(prefilld, sleeper)

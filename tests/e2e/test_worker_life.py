@@ -95,6 +95,7 @@ def test_a_slow_load_shows_its_progress_and_ends_on_sigterm(model, tmp_path):
             assert cluster.worker(worker)["state"] == "loading"
             assert cluster.worker(worker)["loaded_percent"] < 100
             assert (cluster.status("/live"), cluster.status("/health")) == (200, 503)
+            assert re.search(rb"loading the model \([1-9]\d?%\)", cluster.get("/health").body)
             worker.signal(signal.SIGTERM)
             wait_exit(worker)
         assert worker.wait() == 0
