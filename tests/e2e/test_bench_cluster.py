@@ -78,7 +78,8 @@ def test_every_request_of_an_overload_is_accounted_for(model):
     (cell,) = measure(model, "overload", *flags).values()
     assert cell["sent"] == pytest.approx(3 * cell["capacity_per_s"] + 0.5, abs=0.51)
     assert cell["completed"] + cell["timed_out"] + cell["refused"] == cell["sent"]
-    assert not cell["refused"] or 0 < cell["refusal_ms"] <= cell["refusal_p99_ms"]
+    assert cell["refused"] > 0
+    assert 0 < cell["refusal_ms"] <= cell["refusal_p99_ms"]
     assert cell["held_pages"] == 0
 
 

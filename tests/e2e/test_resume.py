@@ -254,7 +254,9 @@ def test_a_client_may_leave_while_it_waits_for_a_successor(tiny_model, plain):
 def test_a_prompt_whose_hand_off_is_lost_goes_to_another_prefill_worker(tiny_model, plain, fault):
     with Relay() as relay, Cluster(tiny_model) as cluster:
         cluster.start_router("--split", "always")
-        decoded = cluster.start_decoded(*POOL, *relay.decoded_flags, env=POISON)
+        # It may compute the prompt itself before the router calls that off.
+        uncached = [*POOL, "--no-enable-prefix-caching"]
+        decoded = cluster.start_decoded(*uncached, *relay.decoded_flags, env=POISON)
         first = cluster.start_prefilld(*POOL)
         cluster.wait_members(decoded, first)
 

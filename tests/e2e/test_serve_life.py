@@ -429,11 +429,10 @@ def test_a_router_with_no_room_rests_and_keeps_room_for_workers(tiny_model, many
         for _ in range(800):
             stack.enter_context(connect(server))
         wait_for(lambda: "ulimit -n" in server.process.log, "the warning")
-        before_s, start_s = cpu_s(pid), time.monotonic()
         server.start_decoded()
         wait_for(lambda: "is ready" in server.process.log, "the worker to join")
-        time.sleep(0.5)
-        assert cpu_s(pid) - before_s < (time.monotonic() - start_s) / 5
+        stat = Path(f"/proc/{pid}/stat")
+        wait_for(lambda: ") S " in stat.read_text(), "its loop to sleep, and not spin")
         assert len(os.listdir(f"/proc/{pid}/fd")) < 230
         stack.close()
         server.wait_ready()

@@ -87,7 +87,7 @@ def resident_bytes(process):
     ids=["text", "http-1.0", "scored-prompt", "logprobs"],
 )
 def test_a_late_reader_holds_little_and_loses_nothing(server, path, version, fields):
-    fields = fields | GREEDY | {"max_tokens": 500}
+    fields = fields | GREEDY | {"max_tokens": 1500}
     whole = server.call(path, **fields)["choices"][0]
     finished, before = server.metric(FINISHED), resident_bytes(server.router)
     with ask(server, fields, path, version) as link:

@@ -13,7 +13,8 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from api import CHAT, COMPLETIONS, ENDLESS, HELLO, connect, raw_post, write_long_checkpoint
+from api import CHAT, COMPLETIONS, ENDLESS, HELLO, connect, raw_post
+from checkpoints import write_checkpoint
 from harness import BIN, Cluster, router, run, serve, wait_for
 from workloads import tokens
 
@@ -365,8 +366,9 @@ def test_a_request_id_stays_one_field(server, name):
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Its decode worker has two places."""
-    with Cluster(write_long_checkpoint(tmp_path)) as cluster:
+    """Its decode worker has two places. The second layer gives a long prompt attention to do."""
+    model = write_checkpoint(tmp_path, max_position_embeddings=1 << 17, num_hidden_layers=2)
+    with Cluster(model) as cluster:
         cluster.router = cluster.start_router("--split", "always", "--max-num-queued-reqs", 2)
         cluster.prefill = cluster.start_prefilld("--kv-transport", "tcp")
         cluster.decode = cluster.start_decoded("--max-num-seqs", 2)
