@@ -20,7 +20,7 @@ MAKEFLAGS += --no-print-directory --no-builtin-rules
 
 BUILD_PACKAGES := gcc libc6-dev ca-certificates libcjson-dev libcurl4-openssl-dev libevent-dev \
                   libhwloc-dev libmsgpack-dev libpcre2-dev libsodium-dev libssl-dev \
-                  libutf8proc-dev libxxhash-dev libzmq3-dev
+                  libutf8proc-dev libxxhash-dev libyaml-dev libzmq3-dev
 TEST_PACKAGES  := clang g++ iproute2 libclang-rt-dev libcmocka-dev libsimde-dev python3-venv
 LINT_PACKAGES  := clang-format clang-tidy shellcheck
 
@@ -30,7 +30,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Icommon -pthread -ffp-contract=off \
             -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Werror
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 LDLIBS   := -pthread -Wl,--as-needed -lcjson -lcrypto -lcurl -levent_core -levent_extra -lhwloc \
-            -lmsgpackc -lpcre2-8 -lsodium -lutf8proc -lxxhash -lzmq -lm
+            -lmsgpackc -lpcre2-8 -lsodium -lutf8proc -lxxhash -lyaml -lzmq -lm
 
 # What a plug-in may call in the program that loads it.
 EXPORTS  := $(foreach s,status_* log_* mem_*,'-Wl,--export-dynamic-symbol=$s')

@@ -19,7 +19,7 @@ import msgpack
 from harness import DEADLINE_S
 from relay import copy, hang_up
 
-HELLO, ADMITTED, SCORE, TOKEN = 0, 6, 9, 10  # As in common/wire/message.h.
+HELLO, ADMITTED, SCORE, TOKEN = 0, 7, 10, 11  # As in common/wire/message.h.
 HEADER_BYTES = 16  # As in common/wire/frame.h.
 GREETING_BYTES, LONG, COMMAND = 64, 2, 4  # As in ZMTP 3.1.
 

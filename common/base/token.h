@@ -10,6 +10,7 @@ enum {
     TOKEN_MAX_TOP = 20,     /* Alternatives reported for one position. */
     TOKEN_NO_LOGPROBS = -1, /* In place of a number of alternatives: report nothing. */
     TOKEN_MAX_BIASES = 16384,
+    TOKEN_MAX_BAD_TOKENS = 65536, /* In all bad words, and one more for each. */
     TOKEN_SALT_BYTES = 16,
 };
 
@@ -35,6 +36,24 @@ typedef struct {
     const token_value *biases;
 } token_sampling;
 
+/* Which tokens may be drawn. Zeroed, any may. */
+typedef struct {
+    /* Output follows this program of grammar.h, and a stop token comes only where that is complete.
+     * With a gate it does so only after the gate's token, before which no stop token comes. */
+    const uint8_t *grammar;
+    uint32_t grammar_bytes;
+    uint64_t grammar_digest; /* Of the router's tokenizer. */
+    bool has_gate;
+    uint32_t gate;
+
+    const uint32_t *allowed; /* If there are any, no other token is drawn. */
+    uint32_t allowed_count;
+    /* Each word is its length and then its tokens. The last is not drawn after the others. */
+    const uint32_t *bad_words;
+    uint32_t bad_count;  /* Of all those numbers. */
+    uint32_t min_tokens; /* No stop token is drawn before so many others. */
+} token_rules;
+
 /* Everything that decides a reply. */
 typedef struct {
     const uint32_t *tokens; /* The prompt, then any output made before a resume. */
@@ -45,6 +64,7 @@ typedef struct {
     int32_t prompt_top_count;       /* Scores the prompt unless TOKEN_NO_LOGPROBS. */
     uint8_t salt[TOKEN_SALT_BYTES]; /* Requests share cached pages only under one salt. */
     token_sampling sampling;
+    token_rules rules;
 } token_request;
 
 /* A token that was drawn, or a token of the prompt that was scored. Log-probabilities are the

@@ -130,6 +130,11 @@ static void code_body(wire_codec *c, wire_message *m)
         wire_codec_u64(c, &m->load.step_ns);
         wire_codec_u64(c, &m->load.work_ns);
         break;
+    case WIRE_STEPS:
+        for (size_t i = 0; i < WIRE_STEP_SIZES; i++)
+            wire_codec_u32(c, &m->steps.counts[i]);
+        wire_codec_u64(c, &m->steps.token_count);
+        break;
     case WIRE_CACHE:
         m->cache.changes =
             wire_codec_list(c, m->cache.changes, &m->cache.change_count, sizeof *m->cache.changes);

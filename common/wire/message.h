@@ -7,7 +7,7 @@
 #include "base/token.h"
 
 /* Of control links and KV links alike. */
-enum { WIRE_VERSION = 3 };
+enum { WIRE_VERSION = 4 };
 
 /* A worker that is past its hello speaks to each router at least this often, from its event loop.
  */
@@ -35,6 +35,7 @@ typedef enum {
     WIRE_LOAD,     /* Whenever it changes, and at every beat. */
     WIRE_CACHE,    /* All of its prefix cache once it is ready, and from then on the changes. */
     WIRE_DRAINING, /* Send nothing new. What is already on its way is served as usual. */
+    WIRE_STEPS,    /* At a beat, if it has run any since the last. */
     /* From a decode worker. */
     WIRE_ADMITTED,
     WIRE_REFUSED,   /* No room: ask again when its load has fallen. */
@@ -79,6 +80,14 @@ typedef struct {
     uint64_t work_ns; /* What each unit of token_work adds to a step. */
 } wire_load;
 
+/* Steps, by their tokens: up to 1, up to 8, 16 and so on to 16,384, and more. */
+enum { WIRE_STEP_SIZES = 14 };
+
+typedef struct {
+    uint32_t counts[WIRE_STEP_SIZES];
+    uint64_t token_count;
+} wire_steps;
+
 /* A change to a prefix cache is a page's pool_key, with this bit set if the page has come. */
 enum { WIRE_CACHE_ADDED = 1 };
 
@@ -110,6 +119,7 @@ typedef struct {
             wire_costs costs;
         } ready;
         wire_load load;
+        wire_steps steps;
         struct {
             const uint64_t *changes; /* In the order in which they happened. */
             uint32_t change_count;

@@ -19,6 +19,7 @@ struct worker_report {
     worker_speeds speeds;
     wire_load told;
     journal untold;
+    wire_steps steps;
 };
 
 /* The cache */
@@ -84,10 +85,20 @@ static void tell(worker_report *r, bool always)
     config->broadcast(config->user, &(wire_message){.kind = WIRE_LOAD, .load = load});
 }
 
+static void count_step(wire_steps *steps, uint32_t row_count)
+{
+    uint32_t size = row_count > 1;
+    while (size && size < WIRE_STEP_SIZES - 1 && row_count > 4u << size)
+        size++;
+    steps->counts[size]++;
+    steps->token_count += row_count;
+}
+
 void worker_report_step(worker_report *r, const engine_step *step, uint64_t duration_ns)
 {
     if (engine_step_is_orphaned(step))
         return;
+    count_step(&r->steps, step->batch.row_count);
     uint64_t work = 0;
     for (uint32_t i = 0; i < step->batch.sequence_count; i++) {
         const compute_sequence *s = &step->batch.sequences[i];
@@ -106,6 +117,9 @@ void worker_report_beat(worker_report *r)
 {
     worker_speeds_age(&r->speeds, WIRE_BEAT_MS);
     tell(r, true);
+    if (r->steps.token_count)
+        r->config.broadcast(r->config.user, &(wire_message){.kind = WIRE_STEPS, .steps = r->steps});
+    r->steps = (wire_steps){0};
 }
 
 /* The newcomer will hear of the untold changes along with the others, so they are undone here. */

@@ -3,11 +3,14 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "router/cluster/state.h"
 
 /* How long the successor of a drained worker has to say hello, before requests are turned away. */
 #define SUCCESSOR_NS (5 * NS_PER_S)
+
+enum { SUMMARY_TICKS = 10000 / CLUSTER_TICK_MS };
 
 static bool has_decode(const cluster *c, cluster_member_state state)
 {
@@ -59,6 +62,29 @@ bool cluster_is_healthy(const cluster *c)
 cluster_limits cluster_get_limits(const cluster *c)
 {
     return cluster_is_open(c) ? c->limits : (cluster_limits){0};
+}
+
+cluster_usage cluster_get_usage(const cluster *c)
+{
+    cluster_usage usage = {0};
+    double held_pages = 0;
+    const cluster_member *m;
+    TAILQ_FOREACH (m, &c->members[DECODE], link) {
+        if (m->state == MEMBER_LOADING)
+            continue;
+        usage.running += m->request_count;
+        usage.page_count += m->limits.page_count;
+        usage.pool_tokens += (uint64_t)m->limits.page_count * m->limits.page_tokens;
+        usage.page_tokens = m->limits.page_tokens;
+        held_pages += m->load.held_pages;
+    }
+    usage.held_share = held_pages / MAX(usage.page_count, 1);
+    return usage;
+}
+
+uint64_t cluster_pool_tokens(const cluster *c)
+{
+    return cluster_get_usage(c).pool_tokens;
 }
 
 static bool has_process(const cluster *c, uint32_t pid, cluster_member_state least)
@@ -117,10 +143,33 @@ static bool is_on_trust(const cluster_request *r)
     return r->is_on_trust;
 }
 
+/* In vLLM's words, which scripts look for. An idle cluster says nothing. */
+static void log_summary(cluster *c)
+{
+    const cluster_stats *stats = &c->stats;
+    cluster_usage usage = cluster_get_usage(c);
+    double span_s = clock_seconds(c->now_ns - c->logged.at_ns);
+    uint64_t prompt_tokens = stats->prompt_tokens - c->logged.prompt_tokens;
+    uint64_t output_tokens = stats->output_tokens - c->logged.output_tokens;
+    if (prompt_tokens || output_tokens || usage.running || c->queued_count)
+        log_info("Avg prompt throughput: %.1f tokens/s, Avg generation throughput: %.1f tokens/s, "
+                 "Running: %" PRIu64 " reqs, Waiting: %u reqs, GPU KV cache usage: %.1f%%, "
+                 "Prefix cache hit rate: %.1f%%",
+                 prompt_tokens / span_s, output_tokens / span_s, usage.running, c->queued_count,
+                 100 * usage.held_share,
+                 100.0 * stats->cached_tokens / MAX(stats->prompt_tokens, 1));
+    c->logged.at_ns = c->now_ns;
+    c->logged.prompt_tokens = stats->prompt_tokens;
+    c->logged.output_tokens = stats->output_tokens;
+}
+
 void cluster_tick(cluster *c, uint64_t now_ns)
 {
     c->now_ns = now_ns;
-    c->tick_count++;
+    if (c->tick_count++ == 0)
+        c->logged.at_ns = now_ns;
+    if (c->tick_count % SUMMARY_TICKS == 0)
+        log_summary(c);
     for (wire_role role = 0; role < WIRE_ROLE_COUNT; role++)
         for (cluster_member *m = TAILQ_FIRST(&c->members[role]), *next; m; m = next) {
             next = TAILQ_NEXT(m, link);

@@ -49,6 +49,9 @@ void cluster_destroy(cluster *c);
 bool cluster_is_healthy(const cluster *c);
 cluster_limits cluster_get_limits(const cluster *c);
 
+/* Of all the decode workers' pools together. */
+uint64_t cluster_pool_tokens(const cluster *c);
+
 /* Whether a worker with that pid is loading, ready or draining. */
 bool cluster_has_process(const cluster *c, uint32_t pid);
 bool cluster_has_ready_process(const cluster *c, uint32_t pid); /* The same, but not loading. */
@@ -59,6 +62,7 @@ typedef struct {
     uint64_t arrived_ns;          /* When the client sent it. */
     cluster_listener *listener;
     void *user;
+    uint32_t choice_count; /* The `n` that it is one of, for the metrics. */
 } cluster_order;
 
 /* Copies a request, and queues it. STATUS_AGAIN: the queue is full. STATUS_NOT_FOUND: no decode

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/mem.h"
 #include "router/cluster/state.h"
 
 void handoff_reserve(cluster_request *r)
@@ -129,6 +130,8 @@ static void on_received(cluster *c, cluster_request *r, const wire_message *mess
         r->transport->size_bytes += message->received.size_bytes;
         r->transport->frame_count += message->received.frame_count;
         metrics_observe(&r->transport->seconds, clock_seconds(message->received.duration_ns));
+        account_received(&r->account, &c->stats,
+                         message->received.size_bytes / MAX(r->at[DECODE]->costs.token_bytes, 1));
         bool has_tail = r->account.phase == CLUSTER_PHASE_TRANSFER;
         if (r->placement.pair)
             pair_measure(r->placement.pair, message,

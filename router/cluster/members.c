@@ -206,6 +206,9 @@ static void receive_from_loaded(cluster_member *m, const wire_message *message)
         for (uint32_t i = 0; i < message->cache.change_count; i++)
             prefix_set_change(&m->cache, message->cache.changes[i], m->limits.page_count);
         break;
+    case WIRE_STEPS:
+        cluster_stats_steps(&m->cluster->stats, &message->steps);
+        break;
     case WIRE_DRAINING:
         on_draining(m);
         break;

@@ -152,18 +152,19 @@ static void write_pools(page *p, const cluster *c)
 
 static void write_load(page *p, const cluster *c)
 {
-    uint64_t running = 0, held_pages = 0, page_count = 0;
-    const cluster_member *m;
-    TAILQ_FOREACH (m, &c->members[DECODE], link) {
-        running += m->request_count;
-        held_pages += m->load.held_pages;
-        page_count += m->limits.page_count;
-    }
-    single(p, "vllm:num_requests_running", "gauge", "Requests on decode workers.", running);
+    cluster_usage usage = cluster_get_usage(c);
+    single(p, "vllm:num_requests_running", "gauge", "Requests on decode workers.", usage.running);
     single(p, "vllm:num_requests_waiting", "gauge", "Requests in the router's queue.",
            c->queued_count);
     single(p, "vllm:kv_cache_usage_perc", "gauge", "Share of the decode workers' pages in use.",
-           (double)held_pages / MAX(page_count, 1));
+           usage.held_share);
+    single(p, "vllm:gpu_cache_usage_perc", "gauge", "The same, by its older name.",
+           usage.held_share);
+
+    family(p, "vllm:cache_config_info", "gauge", "The decode workers' pages, in its labels.");
+    buffer_printf(&p->labels, ",block_size=\"%u\",num_gpu_blocks=\"%" PRIu64 "\"",
+                  usage.page_tokens, usage.page_count);
+    metrics_write_value(p->out, p->family, p->labels.data, 1);
 }
 
 static void write_requests(page *p, const cluster_stats *stats)
@@ -181,12 +182,37 @@ static void write_requests(page *p, const cluster_stats *stats)
     for (token_finish finish = TOKEN_FINISH_NONE + 1; finish < TOKEN_FINISH_COUNT; finish++)
         sample(p, "finished_reason", cluster_finish_name(finish), stats->finish_counts[finish]);
 
+    family(p, "vllm:prompt_tokens_by_source_total", "counter",
+           "Prompt tokens, by their KV's source.");
+    sample(p, "source", "local_compute", stats->computed_tokens);
+    sample(p, "source", "local_cache_hit", stats->cached_tokens);
+    sample(p, "source", "external_kv_transfer", stats->transferred_tokens);
+}
+
+static void write_histograms(page *p, const cluster_stats *stats)
+{
     histogram(p, "vllm:time_to_first_token_seconds", "From arrival to the first token.",
               &stats->first_token_seconds);
     histogram(p, "vllm:inter_token_latency_seconds", "Between two tokens of one request.",
               &stats->token_gap_seconds);
     histogram(p, "vllm:e2e_request_latency_seconds", "From arrival to the end.",
               &stats->request_seconds);
+    histogram(p, "vllm:request_queue_time_seconds", "From arrival until a worker has it.",
+              &stats->queue_seconds);
+    histogram(p, "vllm:request_prefill_time_seconds", "From then to the first token.",
+              &stats->prefill_seconds);
+    histogram(p, "vllm:request_decode_time_seconds", "From the first token to the last.",
+              &stats->decode_seconds);
+    histogram(p, "vllm:request_inference_time_seconds", "Prefill and decode together.",
+              &stats->inference_seconds);
+    histogram(p, "vllm:request_time_per_output_token_seconds", "A request's mean gap.",
+              &stats->mean_gap_seconds);
+    histogram(p, "vllm:request_prompt_tokens", "A request's prompt.", &stats->prompt_lengths);
+    histogram(p, "vllm:request_generation_tokens", "A request's output.", &stats->output_lengths);
+    histogram(p, "vllm:request_params_max_tokens", "A request's max_tokens.", &stats->max_tokens);
+    histogram(p, "vllm:request_params_n", "A request's n.", &stats->choice_counts);
+    histogram(p, "vllm:iteration_tokens_total", "Tokens in a step of any worker.",
+              &stats->step_tokens);
 }
 
 void cluster_write_metrics(const cluster *c, buffer *text)
@@ -202,5 +228,6 @@ void cluster_write_metrics(const cluster *c, buffer *text)
     p.common_size = p.labels.size;
     write_load(&p, c);
     write_requests(&p, &c->stats);
+    write_histograms(&p, &c->stats);
     buffer_free(&p.labels);
 }

@@ -177,6 +177,7 @@ status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
     r->user = order->user;
     r->is_on_trust = !c->member_counts[DECODE][MEMBER_READY];
     account_open(&r->account, order->name, order->arrived_ns);
+    r->account.choice_count = order->choice_count;
     queue_add(c, r);
     queue_dispatch(c);
     *out = r;

@@ -137,6 +137,9 @@ struct cluster {
     uint64_t arrival_count;
 
     cluster_stats stats;
+    struct {
+        uint64_t at_ns, prompt_tokens, output_tokens;
+    } logged; /* As of the last summary. */
 };
 
 /* cluster.c: the cluster as a whole */
@@ -146,6 +149,15 @@ void cluster_recount(cluster *c);
 
 /* Whether a decode worker is ready, or is expected soon enough to take requests for it. */
 bool cluster_is_open(const cluster *c);
+
+/* The decode workers together. */
+typedef struct {
+    uint64_t running, page_count, pool_tokens;
+    uint32_t page_tokens; /* Of the last to join. */
+    double held_share;
+} cluster_usage;
+
+cluster_usage cluster_get_usage(const cluster *c);
 
 /* members.c */
 

@@ -16,6 +16,11 @@ static const double token_gap_bounds[] = {.01, .025, .05, .075, .1,  .15, .2, .3
                                           .75, 1,    2.5, 5,    7.5, 10,  20, 40, 80, 0};
 static const double request_bounds[] = {.3, .5, .8, 1,  1.5, 2,   2.5, 5,   10,   15,   20,
                                         30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680, 0};
+static const double length_bounds[] = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                                       2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6, 0};
+static const double choice_bounds[] = {1, 2, 5, 10, 20, 0};
+static const double step_bounds[WIRE_STEP_SIZES] = {1,   8,    16,   32,   64,   128,   256,
+                                                    512, 1024, 2048, 4096, 8192, 16384, 0};
 
 void cluster_stats_init(cluster_stats *stats)
 {
@@ -23,8 +28,25 @@ void cluster_stats_init(cluster_stats *stats)
         .first_token_seconds.bounds = first_token_bounds,
         .token_gap_seconds.bounds = token_gap_bounds,
         .request_seconds.bounds = request_bounds,
+        .queue_seconds.bounds = request_bounds,
+        .prefill_seconds.bounds = request_bounds,
+        .decode_seconds.bounds = request_bounds,
+        .inference_seconds.bounds = request_bounds,
+        .mean_gap_seconds.bounds = token_gap_bounds,
+        .prompt_lengths.bounds = length_bounds,
+        .output_lengths.bounds = length_bounds,
+        .max_tokens.bounds = length_bounds,
+        .choice_counts.bounds = choice_bounds,
+        .step_tokens.bounds = step_bounds,
     };
     cluster_stats_transport(stats, "tcp"); /* So that its counters start at zero. */
+}
+
+void cluster_stats_steps(cluster_stats *stats, const wire_steps *steps)
+{
+    for (size_t i = 0; i < WIRE_STEP_SIZES; i++)
+        stats->step_tokens.counts[i] += steps->counts[i];
+    stats->step_tokens.sum += steps->token_count;
 }
 
 cluster_transport_stats *cluster_stats_transport(cluster_stats *stats, const char *name)
@@ -84,8 +106,10 @@ void account_begin(cluster_account *a, cluster_stats *stats, const token_request
     if (a->has_begun)
         return;
     a->has_begun = true;
+    a->begun_ns = now_ns;
     a->was_split = admitted->admitted.grant.id != 0;
     a->cached_count = admitted->admitted.cached_count;
+    a->uncounted_count = job->prompt_count - MIN(a->cached_count, job->prompt_count);
     stats->prompt_tokens += job->prompt_count;
     stats->cached_tokens += a->cached_count;
     stats->split_count += a->was_split;
@@ -100,12 +124,33 @@ void account_computed(cluster_account *a, uint64_t wait_ns, uint64_t now_ns)
     account_enter(a, CLUSTER_PHASE_TRANSFER, now_ns);
 }
 
+void account_received(cluster_account *a, cluster_stats *stats, uint64_t token_count)
+{
+    token_count = MIN(token_count, a->uncounted_count);
+    stats->transferred_tokens += token_count;
+    a->uncounted_count -= token_count;
+}
+
+static void count_rest_as_computed(cluster_account *a, cluster_stats *stats)
+{
+    stats->computed_tokens += a->uncounted_count;
+    a->uncounted_count = 0;
+}
+
+static void observe_span(metrics_histogram *histogram, uint64_t from_ns, uint64_t to_ns)
+{
+    metrics_observe(histogram, clock_seconds(to_ns - from_ns));
+}
+
 void account_token(cluster_account *a, cluster_stats *stats, uint64_t now_ns)
 {
-    if (a->has_token)
-        metrics_observe(&stats->token_gap_seconds, clock_seconds(now_ns - a->last_token_ns));
-    else
-        metrics_observe(&stats->first_token_seconds, clock_seconds(now_ns - a->arrived_ns));
+    if (a->has_token) {
+        observe_span(&stats->token_gap_seconds, a->last_token_ns, now_ns);
+    } else {
+        observe_span(&stats->first_token_seconds, a->arrived_ns, now_ns);
+        a->first_token_ns = now_ns;
+        count_rest_as_computed(a, stats);
+    }
     stats->output_tokens++;
     a->has_token = true;
     a->last_token_ns = now_ns;
@@ -123,11 +168,35 @@ static double phase_ms(const cluster_account *a, cluster_phase phase)
     return (double)a->phase_ns[phase] / NS_PER_MS;
 }
 
+/* As in vLLM, each span runs from one first event to the next, whatever happens between. */
+static void observe_life(const cluster_account *a, cluster_stats *stats, const token_request *job,
+                         uint64_t now_ns)
+{
+    uint64_t begun_ns = a->has_begun ? a->begun_ns : now_ns;
+    uint64_t first_ns = a->has_token ? a->first_token_ns : now_ns;
+    uint64_t last_ns = a->has_token ? a->last_token_ns : now_ns;
+    observe_span(&stats->request_seconds, a->arrived_ns, now_ns);
+    observe_span(&stats->queue_seconds, a->arrived_ns, begun_ns);
+    observe_span(&stats->prefill_seconds, begun_ns, first_ns);
+    observe_span(&stats->decode_seconds, first_ns, last_ns);
+    observe_span(&stats->inference_seconds, begun_ns, last_ns);
+
+    uint32_t output_count = job->token_count - job->prompt_count;
+    metrics_observe(&stats->mean_gap_seconds,
+                    clock_seconds(last_ns - first_ns) / (MAX(output_count, 2) - 1));
+    metrics_observe(&stats->prompt_lengths, job->prompt_count);
+    metrics_observe(&stats->output_lengths, output_count);
+    metrics_observe(&stats->max_tokens, job->max_tokens);
+    if (job->sampling.choice == 0)
+        metrics_observe(&stats->choice_counts, MAX(a->choice_count, 1));
+}
+
 void account_close(cluster_account *a, cluster_stats *stats, const token_request *job,
                    token_finish finish, uint64_t now_ns)
 {
     stats->finish_counts[finish]++;
-    metrics_observe(&stats->request_seconds, clock_seconds(now_ns - a->arrived_ns));
+    count_rest_as_computed(a, stats);
+    observe_life(a, stats, job, now_ns);
     account_enter(a, a->phase, now_ns);
     const char *placement = a->was_split ? "split" : a->has_begun ? "local" : "none";
     log_info("request %s finish=%s placement=%s prompt=%u cached=%u output=%u resumes=%u "

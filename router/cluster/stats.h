@@ -32,16 +32,23 @@ typedef struct {
 typedef struct {
     uint64_t local_count, split_count;
     uint64_t prompt_tokens, cached_tokens, output_tokens;
+    uint64_t computed_tokens, transferred_tokens; /* With the cached ones, those of the prompts. */
     uint64_t finish_counts[TOKEN_FINISH_COUNT];
     uint64_t fault_counts[WIRE_FAULT_COUNT];
     uint64_t resume_counts[CLUSTER_RESUME_COUNT];
     uint64_t overload_count, no_worker_count; /* Of requests that were turned away. */
     metrics_histogram first_token_seconds, token_gap_seconds, request_seconds;
+    /* Of requests that have ended. */
+    metrics_histogram queue_seconds, prefill_seconds, decode_seconds, inference_seconds;
+    metrics_histogram mean_gap_seconds, prompt_lengths, output_lengths, max_tokens, choice_counts;
+    metrics_histogram step_tokens;
     cluster_transport_stats transports[CLUSTER_MAX_TRANSPORTS];
     uint32_t transport_count;
 } cluster_stats;
 
 void cluster_stats_init(cluster_stats *stats);
+
+void cluster_stats_steps(cluster_stats *stats, const wire_steps *steps);
 
 /* Finds or adds a transport. Names past the table's end share its last row. */
 cluster_transport_stats *cluster_stats_transport(cluster_stats *stats, const char *name);
@@ -52,12 +59,14 @@ const char *cluster_finish_name(token_finish finish);
 /* One request's part in those counts, and where its time went. */
 typedef struct {
     char *name;
-    uint64_t arrived_ns, last_token_ns;
+    uint64_t arrived_ns, begun_ns, first_token_ns, last_token_ns;
     cluster_phase phase;
     uint64_t since_ns, phase_ns[CLUSTER_PHASE_COUNT];
     bool has_begun, has_token;
     bool was_split; /* When it was first admitted, as is the next. */
     uint32_t cached_count;
+    uint32_t uncounted_count; /* Of prompt tokens whose source is not known yet. */
+    uint32_t choice_count;    /* The `n` that it is one of. */
     uint32_t resume_count;
 } cluster_account;
 
@@ -66,6 +75,7 @@ void account_enter(cluster_account *a, cluster_phase phase, uint64_t now_ns);
 void account_begin(cluster_account *a, cluster_stats *stats, const token_request *job,
                    const wire_message *admitted, uint64_t now_ns);
 void account_computed(cluster_account *a, uint64_t wait_ns, uint64_t now_ns);
+void account_received(cluster_account *a, cluster_stats *stats, uint64_t token_count);
 void account_token(cluster_account *a, cluster_stats *stats, uint64_t now_ns);
 void account_resume(cluster_account *a, cluster_stats *stats, cluster_resume_reason reason);
 

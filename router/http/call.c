@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "router/openai/response.h"
+#include "router/http/batch.h"
 
 enum {
     LARGE_BODY_BYTES = 1 << 20,
@@ -21,7 +21,7 @@ typedef struct {
     http_call_kind kind;
     http_exchange exchange;
     uint64_t arrived_ns;
-    cluster_request *running;
+    http_batch *running;
     bool on_pool;
     http_job job;
     size_t charge_bytes;
@@ -73,7 +73,7 @@ static void on_left(void *user)
 {
     call *c = user;
     if (c->running)
-        cluster_cancel(c->backend->workers, c->running, clock_now_ns());
+        http_batch_cancel(c->running);
     if (!c->on_pool || http_pool_withdraw(c->backend->pool, &c->job))
         destroy(c);
 }
@@ -137,18 +137,15 @@ static void feed_stream(void *user)
     }
 }
 
-static bool on_output(void *user, const cluster_output *output)
+static void on_progressed(void *user, bool ended)
 {
     call *c = user;
-    bool wanted = openai_response_take(c->response, output);
-    bool ended = !wanted || output->finish != TOKEN_FINISH_NONE;
     if (ended)
         c->running = NULL;
     if (c->request->stream)
         feed_stream(c);
     else if (ended)
         answer_whole(c);
-    return wanted;
 }
 
 static void refuse_overload(openai_error *error)
@@ -172,9 +169,8 @@ static void submit(call *c)
         openai_request_fit(c->request, limits, &c->error);
     if (c->error.code)
         return;
-    cluster_order order = {&c->request->tokens, openai_response_id(c->response), c->arrived_ns,
-                           on_output, c};
-    status result = cluster_submit(workers, &order, clock_now_ns(), &c->running);
+    http_batch_order order = {c->request, c->response, c->arrived_ns, on_progressed, c};
+    status result = http_batch_start(workers, &order, &c->running);
     if (result == STATUS_AGAIN)
         refuse_overload(&c->error);
     else if (result != STATUS_OK)

@@ -47,9 +47,10 @@ static void echo_original(openai_choice *c, uint32_t token, bool last, size_t *c
     *cursor += last ? left : MIN(size, left);
 
     size_t end = *cursor;
-    while (end > c->text.size && (original->data[end] & 0xc0) == 0x80)
+    size_t start = c->text.bytes.size;
+    while (end > start && (original->data[end] & 0xc0) == 0x80)
         end--;
-    buffer_append(&c->text, original->data + c->text.size, end - c->text.size);
+    buffer_append(&c->piece, original->data + start, end - start);
 }
 
 static void echo_prompt(openai_choice *c)
@@ -59,19 +60,20 @@ static void echo_prompt(openai_choice *c)
     size_t cursor = 0;
     for (size_t i = 0; i < prompt->ids.count; i++) {
         openai_entry *entry = add_entry(c, prompt->ids.ids[i], c->echo_characters);
-        size_t size, start = c->text.size;
+        size_t size;
         bool last = i + 1 == prompt->ids.count;
         if (!prompt->given_as_ids) {
             echo_original(c, entry->token, last, &cursor);
         } else {
             const char *bytes = tokenizer_bytes(c->request->model->tokenizer, entry->token, &size);
-            tokenizer_stream_push(&stream, bytes, size, &c->text);
+            tokenizer_stream_push(&stream, bytes, size, &c->piece);
             if (last)
-                tokenizer_stream_flush(&stream, &c->text);
+                tokenizer_stream_flush(&stream, &c->piece);
         }
-        entry->text_end = c->text.size;
-        c->echo_characters +=
-            chat_count_characters(buffer_text(&c->text) + start, c->text.size - start);
+        chat_text_append(&c->text, CHAT_CONTENT, c->piece.data, c->piece.size);
+        entry->text_end = c->text.bytes.size;
+        c->echo_characters += chat_count_characters(c->piece.data, c->piece.size);
+        buffer_truncate(&c->piece, 0);
     }
     c->echo_count = c->count;
 }
@@ -80,7 +82,8 @@ void openai_choice_init(openai_choice *c, const openai_request *request, uint32_
 {
     *c = (openai_choice){.request = request, .index = index, .stop_token = TOKENIZER_NONE};
     chat_reply_init(&c->stages, request->stops, request->stop_count, request->keep_stop);
-    buffer_append(&c->text, request->lead.data, request->lead.size);
+    c->parser = chat_parser_create(&request->steering.parsing);
+    chat_text_append(&c->text, CHAT_CONTENT, request->lead.data, request->lead.size);
     if (request->echo)
         echo_prompt(c);
 }
@@ -88,16 +91,29 @@ void openai_choice_init(openai_choice *c, const openai_request *request, uint32_
 void openai_choice_free(openai_choice *c)
 {
     chat_reply_free(&c->stages);
-    buffer_free(&c->text);
+    chat_parser_destroy(c->parser);
+    buffer_free(&c->piece);
+    chat_text_free(&c->text);
     free(c->entries);
     free(c->tops);
+}
+
+size_t openai_choice_output_count(const openai_choice *c, size_t end)
+{
+    return c->forgotten_count + end - MIN(end, c->echo_count);
 }
 
 void openai_choice_forget(openai_choice *c)
 {
     c->forgotten_count += c->count - c->echo_count;
     c->count = c->echo_count = 0;
-    buffer_truncate(&c->text, 0);
+    chat_text_forget(&c->text);
+}
+
+static void parse_piece(openai_choice *c)
+{
+    chat_parser_push(c->parser, buffer_text(&c->piece), c->piece.size, &c->text);
+    buffer_truncate(&c->piece, 0);
 }
 
 static void take_token(openai_choice *c, const token_result *result, bool is_stop)
@@ -108,14 +124,15 @@ static void take_token(openai_choice *c, const token_result *result, bool is_sto
         add_entry(c, result->token, c->echo_characters + c->stages.character_count);
     set_score(c, c->count - 1, result);
 
-    bool hidden =
-        (is_stop && !r->keep_stop) || (r->skip_special && tokenizer_is_special(t, entry->token));
-    if (!hidden) {
-        size_t size;
-        const char *bytes = tokenizer_bytes(t, entry->token, &size);
-        chat_reply_push(&c->stages, bytes, size, &c->text);
+    size_t size;
+    const char *bytes = tokenizer_bytes(t, entry->token, &size);
+    bool is_skipped = r->skip_special && tokenizer_is_special(t, entry->token) &&
+                      !chat_parser_needs(c->parser, bytes, size);
+    if (!is_skipped && (!is_stop || r->keep_stop)) {
+        chat_reply_push(&c->stages, bytes, size, &c->piece);
+        parse_piece(c);
     }
-    entry->text_end = c->text.size;
+    entry->text_end = c->text.bytes.size;
     for (size_t i = 0; is_stop && i < r->asked_stop_count; i++)
         if (r->stop_ids.ids[i] == entry->token)
             c->stop_token = entry->token;
@@ -128,7 +145,10 @@ void openai_choice_take(openai_choice *c, const cluster_output *output)
         set_score(c, ++c->scored_count, output->score);
     if (output->token)
         take_token(c, output->token, output->finish == TOKEN_FINISH_STOP);
-    if (output->finish != TOKEN_FINISH_NONE)
-        chat_reply_finish(&c->stages, &c->text);
+    if (output->finish != TOKEN_FINISH_NONE || c->stages.stopped_by) {
+        chat_reply_finish(&c->stages, &c->piece);
+        parse_piece(c);
+        chat_parser_finish(c->parser, &c->text);
+    }
     c->finish = c->stages.stopped_by ? TOKEN_FINISH_STOP : output->finish;
 }

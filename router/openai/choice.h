@@ -19,7 +19,9 @@ typedef struct {
     const openai_request *request;
     uint32_t index;
     chat_reply stages;
-    buffer text;
+    chat_parser *parser;
+    buffer piece; /* On its way from the stages to the parser. */
+    chat_text text;
     openai_entry *entries; /* Those of an echoed prompt, then those of the output. */
     token_value *tops;     /* The request's top_count for each entry. */
     size_t count, capacity;
@@ -34,6 +36,9 @@ void openai_choice_free(openai_choice *choice);
 
 /* Records a piece of output that is not an error. A stop string finishes the choice too. */
 void openai_choice_take(openai_choice *choice, const cluster_output *output);
+
+/* Tokens of output before the entry `end`, forgotten ones included. */
+size_t openai_choice_output_count(const openai_choice *choice, size_t end);
 
 /* Drops the entries and the text so far, once a stream has carried them. */
 void openai_choice_forget(openai_choice *choice);

@@ -119,6 +119,7 @@ status openai_model_load(const char *root, const option_list *names, const char 
         .created = time(NULL),
         .sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
         .max_tokens = UINT32_MAX,
+        .max_logprobs = TOKEN_MAX_TOP,
     };
     status result = load(model, folder, template_path, generation_config);
     if (result == STATUS_OK)
@@ -136,6 +137,14 @@ void openai_model_destroy(openai_model *model)
         tokenizer_destroy(model->tokenizer);
     free(model->eos.ids);
     free(model);
+}
+
+uint64_t openai_model_draw_seed(const openai_model *model)
+{
+    (void)model;
+    uint64_t seed;
+    randombytes_buf(&seed, sizeof seed);
+    return seed;
 }
 
 cluster_limits openai_model_limits(const openai_model *model, cluster_limits workers)

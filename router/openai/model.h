@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/options.h"
+#include "router/chat/parser.h"
 #include "router/chat/template.h"
 #include "router/cluster/cluster.h"
 #include "router/openai/field.h"
@@ -21,7 +22,17 @@ typedef struct {
     token_sampling sampling; /* For the fields that a request leaves out. */
     uint32_t max_tokens;     /* Likewise; UINT32_MAX is all that fits. */
     cluster_limits declared; /* By config.json, for use while no worker is ready; 0 is unknown. */
+
+    chat_reasoning_style reasoning_style;
+    chat_tool_style tool_style;
+    bool auto_tool_choice;
+    cJSON *template_variables; /* Defaults for chat_template_kwargs, or NULL. */
+    int32_t max_logprobs;
+    uint64_t grammar_digest;
 } openai_model;
+
+/* A seed for a request that brings none. */
+uint64_t openai_model_draw_seed(const openai_model *model);
 
 /* `root` and `names` must outlive the model. template_path may be NULL. generation_config is
  * "auto" for the checkpoint's defaults, "vllm" for neutral ones, or a folder that holds others. */

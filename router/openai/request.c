@@ -73,11 +73,12 @@ static void read_biases(openai_request *r, const cJSON *body, openai_error *erro
     }
 }
 
-static int32_t read_top_count(bool chat, const cJSON *body, openai_error *error)
+static int32_t read_top_count(const openai_request *r, const cJSON *body, openai_error *error)
 {
-    if (!chat)
-        return openai_field_integer(body, "logprobs", 0, TOKEN_MAX_TOP, TOKEN_NO_LOGPROBS, error);
-    int32_t count = openai_field_integer(body, "top_logprobs", 0, TOKEN_MAX_TOP, 0, error);
+    int32_t most = r->model->max_logprobs;
+    if (!r->chat)
+        return openai_field_integer(body, "logprobs", 0, most, TOKEN_NO_LOGPROBS, error);
+    int32_t count = openai_field_integer(body, "top_logprobs", 0, most, 0, error);
     if (openai_field_bool(body, "logprobs", false, error))
         return count;
     if (count > 0)
@@ -90,11 +91,11 @@ static void read_sampling(openai_request *r, const cJSON *body, openai_error *er
     token_sampling *sampling = &r->tokens.sampling;
     *sampling = r->model->sampling;
     openai_field_sampling(body, sampling, error);
-    sampling->top_count = read_top_count(r->chat, body, error);
+    sampling->top_count = read_top_count(r, body, error);
     if (json_get(body, "seed"))
         sampling->seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0, error);
     else
-        randombytes_buf(&sampling->seed, sizeof sampling->seed);
+        sampling->seed = openai_model_draw_seed(r->model);
     read_biases(r, body, error);
 }
 
@@ -173,6 +174,8 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     read_salt(r, body, error);
     read_prompt(r, body, openai_model_limits(model, workers).max_context, error);
     read_lead(r, body, error);
+    openai_steering_read(model, body, chat ? &r->prompt : NULL, &r->steering, &r->tokens.rules,
+                         error);
     if (!error->code)
         openai_request_fit(r, workers, error);
     if (!error->code)
@@ -189,6 +192,7 @@ void openai_request_destroy(openai_request *r)
     buffer_free(&r->lead);
     free(r->biases);
     free(r->stop_ids.ids);
+    openai_steering_free(&r->steering);
     openai_prompt_free(&r->prompt);
     free(r);
 }

@@ -2,7 +2,7 @@
 #ifndef ROUTER_OPENAI_REQUEST_H
 #define ROUTER_OPENAI_REQUEST_H
 
-#include "router/openai/prompt.h"
+#include "router/openai/steering.h"
 
 enum {
     OPENAI_MAX_STOPS = 256,
@@ -22,6 +22,8 @@ typedef struct {
     size_t asked_stop_count;
     bool ignore_eos;
     token_value *biases;
+
+    openai_steering steering;
 
     buffer *stops;
     size_t stop_count;

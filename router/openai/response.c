@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "base/mem.h"
+#include "router/openai/assistant.h"
 #include "router/openai/logprobs.h"
 
 /* A scored prompt goes out in pieces of so many tokens, so that no event is slow to write. */
@@ -89,10 +90,16 @@ const openai_error *openai_response_error(const openai_response *r)
     return r->error;
 }
 
-/* Counts the choice's output before the entry `end`. */
-static size_t output_count(const openai_choice *c, size_t end)
+openai_choice *openai_response_first_choice(openai_response *r)
 {
-    return c->forgotten_count + end - MIN(end, c->echo_count);
+    return &r->strand.choice;
+}
+
+openai_usage openai_response_usage(const openai_response *r)
+{
+    const openai_choice *c = &r->strand.choice;
+    return (openai_usage){r->request->tokens.prompt_count, r->cached_count,
+                          openai_choice_output_count(c, c->count)};
 }
 
 static void write_usage(const openai_response *r, size_t output, buffer *json)
@@ -123,9 +130,7 @@ static void write_output_ids(const openai_choice *c, size_t first, size_t end, b
 
 static void write_finish(const openai_choice *c, buffer *json)
 {
-    buffer_puts(json, c->finish == TOKEN_FINISH_STOP ? ",\"finish_reason\":\"stop\""
-                                                     : ",\"finish_reason\":\"length\"");
-    buffer_puts(json, ",\"stop_reason\":");
+    buffer_printf(json, ",\"finish_reason\":\"%s\",\"stop_reason\":", openai_finish_reason(c));
     if (c->stages.stopped_by)
         json_write_string(json, c->stages.stopped_by->data, c->stages.stopped_by->size);
     else if (c->stop_token != TOKENIZER_NONE)
@@ -145,18 +150,20 @@ static void write_choice(const openai_choice *c, size_t first, size_t end, buffe
     const openai_request *request = c->request;
     bool last = finishes_at(c, end);
     size_t from = first ? c->entries[first - 1].text_end : 0;
-    size_t to = last ? c->text.size : c->entries[end - 1].text_end;
+    size_t to = last ? c->text.bytes.size : c->entries[end - 1].text_end;
 
     buffer_printf(json, "{\"index\":%u,", c->index);
-    if (!request->chat)
+    if (!request->chat) {
         buffer_puts(json, "\"text\":");
-    else if (request->stream)
-        buffer_puts(json, "\"delta\":{\"content\":");
-    else
-        buffer_puts(json, "\"message\":{\"role\":\"assistant\",\"refusal\":null,"
-                          "\"reasoning\":null,\"content\":");
-    json_write_string(json, buffer_text(&c->text) + from, to - from);
-    buffer_puts(json, request->chat ? "},\"logprobs\":" : ",\"logprobs\":");
+        json_write_string(json, buffer_text(&c->text.bytes) + from, to - from);
+    } else if (request->stream) {
+        buffer_puts(json, "\"delta\":");
+        openai_write_delta(c, from, to, json);
+    } else {
+        buffer_puts(json, "\"message\":");
+        openai_write_message(c, json);
+    }
+    buffer_puts(json, ",\"logprobs\":");
     openai_write_logprobs(c, first, end, json);
 
     if (last)
@@ -178,7 +185,7 @@ void openai_response_write(const openai_response *r, buffer *json)
     buffer_putc(json, ']');
     if (r->request->chat)
         write_prompt_ids(r->request, json);
-    write_usage(r, output_count(c, c->count), json);
+    write_usage(r, openai_choice_output_count(c, c->count), json);
     buffer_putc(json, '}');
 }
 
@@ -227,7 +234,7 @@ static void write_event(const openai_response *r, strand *s, buffer *events)
     open_event(r, events);
     write_choice(c, s->sent_count, end, events);
     buffer_putc(events, ']');
-    close_event(r, r->request->continuous_usage, output_count(c, end), events);
+    close_event(r, r->request->continuous_usage, openai_choice_output_count(c, end), events);
     s->sent_count = end;
     s->closed = finishes_at(c, end);
     if (end == c->count) {
@@ -253,7 +260,7 @@ bool openai_response_write_events(openai_response *r, size_t enough_bytes, buffe
     } else if (r->request->final_usage) {
         open_event(r, events);
         buffer_putc(events, ']');
-        close_event(r, true, output_count(&s->choice, s->choice.count), events);
+        close_event(r, true, openai_choice_output_count(&s->choice, s->choice.count), events);
     }
     buffer_puts(events, "data: [DONE]\n\n");
     return true;

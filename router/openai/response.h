@@ -3,7 +3,7 @@
 #ifndef ROUTER_OPENAI_RESPONSE_H
 #define ROUTER_OPENAI_RESPONSE_H
 
-#include "router/openai/request.h"
+#include "router/openai/choice.h"
 
 typedef struct openai_response openai_response;
 
@@ -18,6 +18,15 @@ bool openai_response_take(openai_response *response, const cluster_output *outpu
 
 /* Why the reply failed, or NULL. */
 const openai_error *openai_response_error(const openai_response *response);
+
+/* For a writer of other shapes, which then calls neither of the two below. */
+openai_choice *openai_response_first_choice(openai_response *response);
+
+typedef struct {
+    size_t prompt_count, cached_count, output_count;
+} openai_usage;
+
+openai_usage openai_response_usage(const openai_response *response); /* So far. */
 
 /* Appends a complete reply as one object. */
 void openai_response_write(const openai_response *response, buffer *json);

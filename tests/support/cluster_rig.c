@@ -160,7 +160,7 @@ status rig_try_submit(rig *r, uint32_t topic, uint32_t length, rig_client **out)
     rig_client *client = *out = &r->clients[r->client_count++];
     token_request request = {prompt_on(topic), length, length, RIG_MAX_TOKENS,
                              .prompt_top_count = TOKEN_NO_LOGPROBS};
-    cluster_order order = {&request, "test", r->now_ns, listen_to, client};
+    cluster_order order = {&request, "test", r->now_ns, listen_to, client, 1};
     return cluster_submit(r->cluster, &order, r->now_ns, &client->request);
 }
 

@@ -45,6 +45,8 @@ static void hear(void *user, const wire_message *message)
         to->load_count++;
         return;
     }
+    if (message->kind == WIRE_STEPS)
+        return;
     assert_in_range(message->cache.change_count, 1, WORKER_REPORT_MAX_CHANGES);
     for (uint32_t i = 0; i < message->cache.change_count; i++) {
         uint64_t change = message->cache.changes[i], key = change & ~(uint64_t)WIRE_CACHE_ADDED;

@@ -85,6 +85,9 @@ static void make_message(wire_kind kind, wire_message *m)
     case WIRE_LOADING:
         m->loading.percent = below(101);
         break;
+    case WIRE_STEPS:
+        FILL(m->steps.counts), FILL(m->steps.token_count);
+        break;
     case WIRE_CACHE:
         m->cache.change_count = below(COUNT_OF(changes));
         m->cache.changes = list(changes, m->cache.change_count);
@@ -288,15 +291,15 @@ static void malformed_fields_are_refused(void **state)
 {
     (void)state;
     assert_bytes_refused(BYTES("\xdc\0\3\xdd\x20\0\0\0"), "nested"); /* 2^29 elements. */
-    assert_bytes_refused(BYTES("\xdc\0\4\x15\0\0\xdf\x20\0\0\0"), "nested");
-    assert_bytes_refused(BYTES("\xdc\0\4\x14\0\0\xc6\xff\xff\xff\xff"), "cut short");
-    assert_bytes_refused(BYTES("\xdc\0\4\x14\0\0\xc4\3abc"), "inside an item");
-    assert_bytes_refused(BYTES("\xdc\0\5\x14\0\0\xc4\0\xc4\1a"), "salt");
-    assert_bytes_refused(BYTES("\xdc\0\4\x10\0\0\xa2\0a"), "NUL");
-    assert_bytes_refused(BYTES("\xdc\0\3\x15\xff\0"), "wrong type");
-    assert_bytes_refused(BYTES("\xdc\0\2\x15\0\0"), "missing");
+    assert_bytes_refused(BYTES("\xdc\0\4\x16\0\0\xdf\x20\0\0\0"), "nested");
+    assert_bytes_refused(BYTES("\xdc\0\4\x15\0\0\xc6\xff\xff\xff\xff"), "cut short");
+    assert_bytes_refused(BYTES("\xdc\0\4\x15\0\0\xc4\3abc"), "inside an item");
+    assert_bytes_refused(BYTES("\xdc\0\5\x15\0\0\xc4\0\xc4\1a"), "salt");
+    assert_bytes_refused(BYTES("\xdc\0\4\x11\0\0\xa2\0a"), "NUL");
+    assert_bytes_refused(BYTES("\xdc\0\3\x16\xff\0"), "wrong type");
+    assert_bytes_refused(BYTES("\xdc\0\2\x16\0\0"), "missing");
 
-    char token[256] = "\xdc\0\x09\x0a\0\0\0\0\0\0\xc4";
+    char token[256] = "\xdc\0\x09\x0b\0\0\0\0\0\0\xc4";
     token[11] = (char)((TOKEN_MAX_TOP + 1) * sizeof(token_value));
     assert_bytes_refused(token, sizeof token, "too long");
 }
@@ -304,7 +307,7 @@ static void malformed_fields_are_refused(void **state)
 static void fields_of_a_later_release_are_skipped(void **state)
 {
     (void)state;
-    static const char cancel[] = "\xdc\0\5\x15\1\2\xa3new\xcd\1\0";
+    static const char cancel[] = "\xdc\0\5\x16\1\2\xa3new\xcd\1\0";
     size_t offset;
     assert_int_equal(decode(BYTES(cancel), &offset), STATUS_OK);
     assert_int_equal(offset, sizeof cancel - 1);
@@ -314,7 +317,7 @@ static void fields_of_a_later_release_are_skipped(void **state)
 static void a_plain_token_is_these_few_bytes(void **state)
 {
     (void)state;
-    static const char expected[] = "\xdc\0\x09\x0a\xcc\xc8\1\x05\xcd\x12\x34\0\0\xc4\0\2";
+    static const char expected[] = "\xdc\0\x09\x0b\xcc\xc8\1\x05\xcd\x12\x34\0\0\xc4\0\2";
     buffer bytes = {0};
     wire_encode(&(wire_message){.kind = WIRE_TOKEN,
                                 .request = 200,

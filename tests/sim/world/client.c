@@ -143,7 +143,7 @@ void sim_client_orphan(sim_client *c)
 /* The witness must find the client among the router's as soon as the router speaks of it. */
 static bool offer(sim_client *c, sim_router *r)
 {
-    const cluster_order order = {c->request, "simulated", c->world->now_ns, on_output, c};
+    const cluster_order order = {c->request, "simulated", c->world->now_ns, on_output, c, 1};
     TAILQ_INSERT_TAIL(&r->clients, c, link);
     status result = cluster_submit(r->cluster, &order, c->world->now_ns, &c->handle);
     if (result != STATUS_OK) {

@@ -103,10 +103,11 @@ void sim_trace_message(const sim_process *from, const wire_message *message)
 {
 #define KIND(name) [WIRE_##name] = #name
     static const char *const kinds[WIRE_KIND_COUNT] = {
-        KIND(HELLO),     KIND(LOADING),  KIND(READY),    KIND(LOAD),   KIND(CACHE),  KIND(DRAINING),
-        KIND(ADMITTED),  KIND(REFUSED),  KIND(RECEIVED), KIND(SCORE),  KIND(TOKEN),  KIND(ENDED),
-        KIND(PREEMPTED), KIND(COMPUTED), KIND(SENT),     KIND(PAIRED), KIND(REJECT), KIND(RELEASE),
-        KIND(ADMIT),     KIND(RECALL),   KIND(PREFILL),  KIND(CANCEL), KIND(PAIR),   KIND(UNPAIR),
+        KIND(HELLO),    KIND(LOADING),  KIND(READY),     KIND(LOAD),     KIND(CACHE),
+        KIND(DRAINING), KIND(ADMITTED), KIND(REFUSED),   KIND(RECEIVED), KIND(SCORE),
+        KIND(TOKEN),    KIND(ENDED),    KIND(PREEMPTED), KIND(COMPUTED), KIND(SENT),
+        KIND(PAIRED),   KIND(REJECT),   KIND(RELEASE),   KIND(ADMIT),    KIND(RECALL),
+        KIND(PREFILL),  KIND(CANCEL),   KIND(PAIR),      KIND(UNPAIR),   KIND(STEPS),
     };
     buffer details = {0};
     describe(message, &details);
