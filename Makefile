@@ -3,6 +3,7 @@
 # make test       unit tests (also under ASan and UBSan), simulation, emulated GPUs, fuzz, end to end
 # make test-long  the same, then full matrices, soaks and a longer fuzz
 # make test-rdma  the transports' suite and a split request over this host's RDMA device
+# make test-clients  LangChain, LiteLLM, lm_eval, promtool and vLLM's benchmark against baton
 # make gpu-check  checks and times the CUDA back end on a GPU; gpu-check-folder only builds that
 # make lint, make format, make install PREFIX=DIR, make clean
 
@@ -98,7 +99,7 @@ $(eval $(call flavour,release,$$(CC) $$(CFLAGS),packages))
 $(eval $(call flavour,asan,$$(CC) $$(SANITIZE),test-packages))
 $(eval $(call flavour,fuzz,clang $$(SANITIZE) -fsanitize=fuzzer-no-link,test-packages))
 $(patsubst %.c,build/release/%.o,$(filter tests/%.c,$(C_FILES))): | test-packages
--include $(shell find build -path $(VENV) -prune -o -name '*.d' -print 2>/dev/null)
+-include $(shell find build -path $(VENV) -prune -o -name venv -prune -o -name '*.d' -print 2>/dev/null)
 
 build/bin/baton:       build/release/router/main.o  build/release/libbaton.a
 build/bin/prefilld:    build/release/prefill/main.o build/release/libbaton.a
@@ -113,7 +114,7 @@ build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/l
 	@mkdir -p $(@D)
 	@clang $(SANITIZE) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
 
-include $(patsubst %,tests/%/build.mk,emulator gpu conformance fabric rdma sim)
+include $(patsubst %,tests/%/build.mk,emulator gpu clients conformance fabric rdma sim)
 
 $(VENV)/ready: tests/requirements.txt | test-packages
 	@echo "Installing the tests' Python packages into $(VENV)"
