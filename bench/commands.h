@@ -10,5 +10,6 @@ int bench_serve(int argc, char **argv);
 int bench_router(int argc, char **argv);
 int bench_kv(int argc, char **argv);
 int bench_steps(int argc, char **argv);
+int bench_tokenizer(int argc, char **argv);
 
 #endif

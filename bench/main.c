@@ -10,6 +10,7 @@ static const subcommand commands[] = {
     {"router", bench_router, "Measure what the router costs, with 5,000 streams."},
     {"kv", bench_kv, "Time KV hand-offs over each transport, on one host or between two."},
     {"steps", bench_steps, "Time a model's prefill and decode steps, on any device."},
+    {"tokenizer", bench_tokenizer, "Time the encoding of files of text, on one thread."},
     {0},
 };
 
