@@ -81,6 +81,15 @@ int64_t openai_field_integer(const cJSON *object, const char *name, int64_t min,
     return fallback;
 }
 
+bool openai_has_at_most(const cJSON *list, int limit, const char *name, openai_error *error)
+{
+    int count = cJSON_GetArraySize(list);
+    if (count > limit)
+        openai_refuse(error, 400, name, "'%s' has %d entries, and the limit is %d.", name, count,
+                      limit);
+    return count <= limit;
+}
+
 void openai_field_sampling(const cJSON *object, token_sampling *sampling, openai_error *error)
 {
     const struct {

@@ -20,6 +20,9 @@ int64_t openai_field_integer(const cJSON *object, const char *name, int64_t min,
 /* `type` is cJSON_String, cJSON_Array or cJSON_Object. */
 const cJSON *openai_field(const cJSON *object, const char *name, int type, openai_error *error);
 
+/* Whether an array or object, or none, from the field `name` is within a limit on its entries. */
+bool openai_has_at_most(const cJSON *list, int limit, const char *name, openai_error *error);
+
 /* Reads temperature, top_k, top_p, min_p and the penalties over the values already there. */
 void openai_field_sampling(const cJSON *object, token_sampling *sampling, openai_error *error);
 

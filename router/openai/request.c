@@ -6,21 +6,12 @@
 #include "base/mem.h"
 #include "router/openai/unsupported.h"
 
-enum { COMPLETION_DEFAULT_TOKENS = 16, MAX_BIAS = 100 };
-
-static bool has_at_most(const cJSON *list, int limit, const char *name, openai_error *error)
-{
-    int count = cJSON_GetArraySize(list);
-    if (count > limit)
-        openai_refuse(error, 400, name, "'%s' has %d entries, and the limit is %d.", name, count,
-                      limit);
-    return count <= limit;
-}
+enum { COMPLETION_DEFAULT_TOKENS = 16 };
 
 static void read_stop_strings(openai_request *r, const cJSON *body, openai_error *error)
 {
     const cJSON *stop = json_get(body, "stop");
-    if (!stop || !has_at_most(stop, OPENAI_MAX_STOPS, "stop", error))
+    if (!stop || !openai_has_at_most(stop, OPENAI_MAX_STOPS, "stop", error))
         return;
     bool listed = cJSON_IsArray(stop);
     r->stops = mem_alloc(listed ? cJSON_GetArraySize(stop) : 1, sizeof *r->stops);
@@ -45,32 +36,10 @@ static void read_stops(openai_request *r, const cJSON *body, openai_error *error
     r->keep_stop = openai_field_bool(body, "include_stop_str_in_output", false, error);
 
     const cJSON *ids = openai_field(body, "stop_token_ids", cJSON_Array, error);
-    if (has_at_most(ids, OPENAI_MAX_STOP_IDS, "stop_token_ids", error))
+    if (openai_has_at_most(ids, OPENAI_MAX_STOP_IDS, "stop_token_ids", error))
         openai_read_ids(ids, "stop_token_ids", &r->stop_ids, error);
     r->asked_stop_count = r->stop_ids.count;
     r->ignore_eos = openai_field_bool(body, "ignore_eos", false, error);
-}
-
-static void read_biases(openai_request *r, const cJSON *body, openai_error *error)
-{
-    const cJSON *biases = openai_field(body, "logit_bias", cJSON_Object, error), *item;
-    if (!biases || !has_at_most(biases, TOKEN_MAX_BIASES, "logit_bias", error))
-        return;
-    token_sampling *sampling = &r->tokens.sampling;
-    sampling->biases = r->biases = mem_alloc(cJSON_GetArraySize(biases), sizeof *r->biases);
-    cJSON_ArrayForEach (item, biases) {
-        char *end;
-        long long id = strtoll(item->string, &end, 10);
-        if (end == item->string || *end || id < 0 || id > INT32_MAX || !cJSON_IsNumber(item)) {
-            openai_refuse(
-                error, 400, "logit_bias",
-                "'logit_bias' must map token ids to numbers; its entry \"%.40s\" does not.",
-                item->string);
-            return;
-        }
-        double bias = MAX(-MAX_BIAS, MIN(item->valuedouble, MAX_BIAS));
-        r->biases[sampling->bias_count++] = (token_value){id, (float)bias};
-    }
 }
 
 static int32_t read_top_count(const openai_request *r, const cJSON *body, openai_error *error)
@@ -96,7 +65,6 @@ static void read_sampling(openai_request *r, const cJSON *body, openai_error *er
         sampling->seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0, error);
     else
         sampling->seed = openai_model_draw_seed(r->model);
-    read_biases(r, body, error);
 }
 
 static void read_salt(openai_request *r, const cJSON *body, openai_error *error)
@@ -169,6 +137,7 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     openai_refuse_unsupported(body, error);
     read_reply_form(r, body, error);
     read_sampling(r, body, error);
+    openai_rules_read(model, body, &r->rules, &r->tokens, error);
     read_length(r, body, error);
     read_stops(r, body, error);
     read_salt(r, body, error);
@@ -190,7 +159,7 @@ void openai_request_destroy(openai_request *r)
         buffer_free(&r->stops[i]);
     free(r->stops);
     buffer_free(&r->lead);
-    free(r->biases);
+    openai_rules_free(&r->rules);
     free(r->stop_ids.ids);
     openai_steering_free(&r->steering);
     openai_prompt_free(&r->prompt);
@@ -201,8 +170,7 @@ static void fit_ids(openai_request *r, uint32_t vocab_size, openai_error *error)
 {
     for (size_t i = 0; i < r->prompt.ids.count && !error->code; i++)
         openai_check_id(r->prompt.ids.ids[i], vocab_size, openai_prompt_field(r->chat), error);
-    for (size_t i = 0; i < r->tokens.sampling.bias_count; i++)
-        openai_check_id(r->biases[i].token, vocab_size, "logit_bias", error);
+    openai_rules_check_ids(&r->tokens, vocab_size, error);
     for (size_t i = 0; i < r->asked_stop_count; i++)
         openai_check_id(r->stop_ids.ids[i], vocab_size, "stop_token_ids", error);
 

@@ -2,6 +2,7 @@
 #ifndef ROUTER_OPENAI_REQUEST_H
 #define ROUTER_OPENAI_REQUEST_H
 
+#include "router/openai/rules.h"
 #include "router/openai/steering.h"
 
 enum {
@@ -21,8 +22,8 @@ typedef struct {
     token_list stop_ids;      /* The client's, and after them the model's EOS ids. */
     size_t asked_stop_count;
     bool ignore_eos;
-    token_value *biases;
 
+    openai_rules rules;
     openai_steering steering;
 
     buffer *stops;

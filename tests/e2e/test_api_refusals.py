@@ -7,7 +7,6 @@ from api import CHAT, COMPLETIONS, ENDLESS, HELLO, refusal, write_long_checkpoin
 from checkpoints import VOCAB_SIZE
 from harness import serve
 
-TOOL = {"type": "function", "function": {"name": "f"}}
 BAD_IDS = [-1, VOCAB_SIZE, 2**32, 1.5]
 
 BAD_ANYWHERE = {
@@ -30,17 +29,12 @@ BAD_ANYWHERE = {
     "ignore_eos": [0],
     "echo": ["yes"],
     "cache_salt": ["", 1],
-    "n": [2, 0],
-    "best_of": [2],
-    "min_tokens": [1],
-    "allowed_token_ids": [[1]],
-    "bad_words": [["a"]],
-    "prompt_logprobs": [0],
-    "truncate_prompt_tokens": [4],
+    "min_tokens": [-1, 0.5],
+    "allowed_token_ids": [1, [], [0] * (2**18 + 1), *([bad] for bad in BAD_IDS)],
+    "bad_words": ["a", [1], [""], [" "], ["x" * 1025], ["x"] * 4097, ["x" * 1000] * 66],
     "suffix": ["a"],
-    "response_format": [{"type": "json_object"}, {"type": None}, {"type": "text", "a": 1}, []],
-    "structured_outputs": [{"choice": ["a"]}],
-    "guided_regex": ["a"],
+    "use_beam_search": [True],
+    "truncation_side": ["right"],
 }
 BAD_IN_COMPLETIONS = {
     "prompt": [None, "", [], [[]], 5, ["a", "b"], [[1], [2]], [1, "a"], *([1, b] for b in BAD_IDS)],
@@ -60,8 +54,7 @@ BAD_IN_CHAT = {
     ],
     "logprobs": [1],
     "top_logprobs": [21, 1],
-    "tools": [[TOOL], "f"],
-    "tool_choice": ["required", TOOL],
+    "tools": ["f"],
     "chat_template": ["{{ 1 }}"],
     "chat_template_kwargs": [[]],
 }
