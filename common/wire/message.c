@@ -75,6 +75,17 @@ static void code_sampling(wire_codec *c, token_sampling *sampling)
         wire_codec_list(c, sampling->biases, &sampling->bias_count, sizeof *sampling->biases);
 }
 
+static void code_rules(wire_codec *c, token_rules *rules)
+{
+    rules->grammar = wire_codec_list(c, rules->grammar, &rules->grammar_bytes, 1);
+    wire_codec_u64(c, &rules->grammar_digest);
+    rules->has_gate = wire_codec_number(c, rules->has_gate, true);
+    wire_codec_u32(c, &rules->gate);
+    code_tokens(c, &rules->allowed, &rules->allowed_count);
+    code_tokens(c, &rules->bad_words, &rules->bad_count);
+    wire_codec_u32(c, &rules->min_tokens);
+}
+
 static void code_request(wire_codec *c, token_request *request)
 {
     code_tokens(c, &request->tokens, &request->token_count);
@@ -84,6 +95,7 @@ static void code_request(wire_codec *c, token_request *request)
     code_top_count(c, &request->prompt_top_count);
     code_salt(c, request->salt);
     code_sampling(c, &request->sampling);
+    code_rules(c, &request->rules);
 
     uint32_t output_count = request->token_count - request->prompt_count;
     wire_codec_require(c, request->prompt_count > 0, "the prompt is empty");

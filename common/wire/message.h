@@ -187,7 +187,8 @@ void wire_encode(const wire_message *message, buffer *out);
 /* Reads the message at *offset and moves past it. Its arrays and strings go into the arena. Enums
  * and counts are checked against their ranges, and nothing is allocated on a peer's say-so. A
  * request has a prompt of 1 to token_count tokens and, if it has output, room for more. What needs
- * a model to judge is left to the caller: token ids, max_tokens and the sampling floats. */
+ * a model to judge is left to the caller: token ids, max_tokens, the sampling floats and
+ * the rules. A fault in those is one request's, where one found here is the link's. */
 status wire_decode(const char *bytes, size_t size, size_t *offset, arena *memory,
                    wire_message *message);
 

@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         arena memory = {0};
         wire_message message;
         result = wire_decode((const char *)data, size, &offset, &memory, &message);
-        assert(memory.size_bytes <= size + 64); /* Alignment pads each of up to three lists. */
+        assert(memory.size_bytes <= size + 128); /* Alignment pads each of up to six lists. */
         if (result == STATUS_OK) {
             use(&message);
             assert_stable(&message, &memory);

@@ -68,6 +68,15 @@ static void make_request(token_request *r)
     s->top_count = (int32_t)below(TOKEN_MAX_TOP + 2) - 1;
     s->bias_count = below(COUNT_OF(biases));
     s->biases = list(biases, s->bias_count);
+    token_rules *rules = &r->rules;
+    FILL(rules->grammar_digest), FILL(rules->gate), FILL(rules->min_tokens);
+    rules->has_gate = below(2);
+    rules->grammar_bytes = below(8);
+    rules->grammar = list(changes, rules->grammar_bytes);
+    rules->allowed_count = below(4);
+    rules->allowed = list(tokens + 20, rules->allowed_count);
+    rules->bad_count = below(4);
+    rules->bad_words = list(tokens + 30, rules->bad_count);
 }
 
 /* Sets every field of the kind, and leaves all other bytes zero. */
@@ -187,6 +196,9 @@ static void assert_same_message(const wire_message *sent, wire_message *got)
         SAME_LIST(admit.request.tokens, admit.request.token_count);
         SAME_LIST(admit.request.stop_tokens, admit.request.stop_count);
         SAME_LIST(admit.request.sampling.biases, admit.request.sampling.bias_count);
+        SAME_LIST(admit.request.rules.grammar, admit.request.rules.grammar_bytes);
+        SAME_LIST(admit.request.rules.allowed, admit.request.rules.allowed_count);
+        SAME_LIST(admit.request.rules.bad_words, admit.request.rules.bad_count);
     }
     assert_memory_equal(got, sent, sizeof *sent);
 }
@@ -213,6 +225,26 @@ static void every_field_survives_bit_for_bit(void **state)
         free(sent);
         arena_free(&memory);
         buffer_free(&bytes);
+    }
+}
+
+static void a_copy_of_a_request_shares_nothing_with_it(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 100; round++) {
+        wire_message m;
+        buffer before = {0}, after = {0};
+        make_message(WIRE_ADMIT, &m);
+        wire_encode(&m, &before);
+        token_request *copy = token_request_copy(&m.admit.request);
+        FILL(tokens), FILL(biases), FILL(changes);
+        m.admit.request = *copy;
+        wire_encode(&m, &after);
+        assert_int_equal(after.size, before.size);
+        assert_memory_equal(after.data, before.data, before.size);
+        free(copy);
+        buffer_free(&before);
+        buffer_free(&after);
     }
 }
 
@@ -352,6 +384,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_field_survives_bit_for_bit),
+        cmocka_unit_test(a_copy_of_a_request_shares_nothing_with_it),
         cmocka_unit_test(a_message_cut_anywhere_is_refused),
         cmocka_unit_test(values_out_of_range_are_refused),
         cmocka_unit_test(malformed_fields_are_refused),
