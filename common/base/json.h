@@ -41,6 +41,9 @@ void json_append_bytes(buffer *out, const char *tree_string);
 void json_write_string(buffer *out, const char *bytes, size_t size);
 void json_write_text(buffer *out, const char *text); /* The same, for a C string. */
 
+/* Appends a tree from json_parse, without blanks. Numbers are spelled as they came. */
+void json_write_value(buffer *out, const cJSON *value);
+
 /* Append the shortest digits that read back as the same finite value, as Python's repr does. */
 void json_write_double(buffer *out, double value);
 void json_write_float(buffer *out, float value);

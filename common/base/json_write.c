@@ -44,6 +44,41 @@ void json_write_text(buffer *out, const char *text)
     json_write_string(out, text, strlen(text));
 }
 
+static void write_tree_string(buffer *out, const char *tree_string)
+{
+    buffer bytes = {0};
+    json_append_bytes(&bytes, tree_string);
+    json_write_string(out, bytes.data, bytes.size);
+    buffer_free(&bytes);
+}
+
+static void write_members(buffer *out, const cJSON *value, const char *brackets)
+{
+    buffer_putc(out, brackets[0]);
+    for (const cJSON *member = value->child; member; member = member->next) {
+        if (member->string) {
+            write_tree_string(out, member->string);
+            buffer_putc(out, ':');
+        }
+        json_write_value(out, member);
+        if (member->next)
+            buffer_putc(out, ',');
+    }
+    buffer_putc(out, brackets[1]);
+}
+
+void json_write_value(buffer *out, const cJSON *value)
+{
+    if (cJSON_IsString(value))
+        write_tree_string(out, value->valuestring);
+    else if (cJSON_IsNumber(value))
+        buffer_puts(out, value->valuestring);
+    else if (cJSON_IsArray(value) || cJSON_IsObject(value))
+        write_members(out, value, cJSON_IsArray(value) ? "[]" : "{}");
+    else
+        buffer_puts(out, cJSON_IsNull(value) ? "null" : cJSON_IsTrue(value) ? "true" : "false");
+}
+
 enum { SCIENTIFIC_SIZE = 32 };
 
 static bool reads_back(const char *text, double value, bool single)

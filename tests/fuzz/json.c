@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "tests/support/json_dump.h"
+#include "base/json.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -12,7 +12,7 @@ static status rewrite(const char *text, size_t size, buffer *out)
     cJSON *root;
     TRY(json_parse(text, size, 10000, &root));
     json_to_int64(root, &(int64_t){0});
-    json_dump(out, root);
+    json_write_value(out, root);
     cJSON_Delete(root);
     return STATUS_OK;
 }

@@ -12,7 +12,6 @@
 
 #include "base/json.h"
 #include "base/mem.h"
-#include "tests/support/json_dump.h"
 
 #define FFFD "\xef\xbf\xbd"
 
@@ -28,7 +27,7 @@ static void assert_reads_as(const char *text, const char *expected)
 {
     cJSON *root = parse(text);
     buffer out = {0};
-    json_dump(&out, root);
+    json_write_value(&out, root);
     assert_string_equal(out.data, expected);
     buffer_free(&out);
     cJSON_Delete(root);
