@@ -7,7 +7,7 @@
 #include "router/http/pool.h"
 #include "router/openai/model.h"
 
-enum { HTTP_MAX_BODY_BYTES = 16 << 20 };
+enum { HTTP_MAX_BODY_BYTES = 32 << 20 };
 
 typedef enum {
     HTTP_CALL_CHAT,
