@@ -8,9 +8,9 @@
 
 /* The tree is from json_parse, and is the root for its own `$ref`s. The language has no blanks
  * before or after the value. STATUS_INVALID: the message names the keyword, and where it is. */
-status grammar_schema(grammar_builder *b, const cJSON *schema, grammar_node *out);
+status grammar_schema(grammar_builder *b, const cJSON *json, grammar_node *out);
 
-/* The same, but only the objects among them. With a NULL schema, any object. */
-status grammar_schema_object(grammar_builder *b, const cJSON *schema, grammar_node *out);
+/* The same, but only the objects among them. With a NULL tree, any object. */
+status grammar_schema_object(grammar_builder *b, const cJSON *json, grammar_node *out);
 
 #endif
