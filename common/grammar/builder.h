@@ -27,6 +27,9 @@ void grammar_builder_destroy(grammar_builder *b);
 /* For a compiler that would otherwise go on for long. */
 bool grammar_builder_is_spoiled(const grammar_builder *b);
 
+/* Counts a compiler's own work against the builder's limit, in steps of a few nanoseconds. */
+void grammar_builder_spend(grammar_builder *b, size_t work);
+
 grammar_node grammar_literal(grammar_builder *b, const void *bytes, size_t size);
 grammar_node grammar_byte_range(grammar_builder *b, uint8_t first, uint8_t last);
 grammar_node grammar_then(grammar_builder *b, grammar_node x, grammar_node y);
@@ -35,7 +38,8 @@ grammar_node grammar_either(grammar_builder *b, grammar_node x, grammar_node y);
 /* It is counted, not unrolled, so large bounds cost nothing. */
 grammar_node grammar_repeat(grammar_builder *b, grammar_node x, uint32_t min, uint32_t max);
 
-/* The texts of x that y has too, and those that y lacks. Neither may hold a rule. */
+/* The texts of x that y has too, and those that y lacks. Neither may hold a rule. With no such
+ * text they give GRAMMAR_NOTHING. */
 grammar_node grammar_both(grammar_builder *b, grammar_node x, grammar_node y);
 grammar_node grammar_except(grammar_builder *b, grammar_node x, grammar_node y);
 

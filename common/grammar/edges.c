@@ -1,0 +1,325 @@
+#include "grammar/edges.h"
+
+enum {
+    MAX_DEPTH = 512, /* Of C recursion, at little over 1 kB a level. */
+    MAX_EDGES = 4 << 20,
+    DEAD_ROW = 1, /* Every byte leads nowhere. */
+    BYTE_COUNT = 256,
+};
+
+/* A term is taken apart into alternatives of the form head, tail, which stand in s->parts. */
+typedef struct {
+    grammar_node head, tail;
+    uint32_t edge; /* The head's, as a sweep goes through the bytes. */
+} part;
+
+enum { PART_WORDS = sizeof(part) / sizeof(uint32_t) };
+
+static part *parts_from(const term_store *s, uint32_t start)
+{
+    return (part *)(s->parts.items + start);
+}
+
+static grammar_node then(term_store *s, grammar_node x, grammar_node y)
+{
+    return terms_make(s, TERM_THEN, x, y, 0);
+}
+
+/* Whether this traversal comes by for the first time. */
+static bool visit(term_store *s, grammar_node n, uint32_t mark)
+{
+    bool first = s->terms[n].mark != mark;
+    s->terms[n].mark = mark;
+    return first;
+}
+
+static int by_first_word(const void *a, const void *b)
+{
+    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
+    return (x > y) - (x < y);
+}
+
+/* Empties s->pending into one term. Equal sets give the same term, whatever their order and
+ * grouping, and that keeps a regular language's states finite. */
+static grammar_node unite(term_store *s)
+{
+    if (s->pending.count <= 1)
+        return s->pending.count ? s->pending.items[--s->pending.count] : GRAMMAR_NOTHING;
+    uint32_t mark = ++s->last_mark;
+    s->members.count = 0;
+    while (s->pending.count) {
+        grammar_node n = s->pending.items[--s->pending.count];
+        if (!terms_spend(s, 4) || !visit(s, n, mark))
+            continue;
+        if (s->terms[n].kind == TERM_EITHER) {
+            term_list_push(&s->pending, s->terms[n].x);
+            term_list_push(&s->pending, s->terms[n].y);
+        } else {
+            term_list_push(&s->members, n);
+        }
+    }
+    if (s->members.count > 1)
+        qsort(s->members.items, s->members.count, sizeof(grammar_node), by_first_word);
+    grammar_node all = GRAMMAR_NOTHING;
+    for (uint32_t i = 0; i < s->members.count; i++)
+        all = terms_make(s, TERM_EITHER, all, s->members.items[i], 0);
+    return all;
+}
+
+/* Pushes the parts of a term. The tail is a parser's stack: what stands before it is turned over
+ * onto it, so a step costs the same at any depth of nesting. */
+static void take_apart(term_store *s, grammar_node whole)
+{
+    uint32_t mark = ++s->last_mark;
+    term_list_push(&s->pending, whole);
+    while (s->pending.count) {
+        grammar_node head = s->pending.items[--s->pending.count], tail = GRAMMAR_EMPTY;
+        if (head <= GRAMMAR_EMPTY || !terms_spend(s, 4) || !visit(s, head, mark))
+            continue;
+        term t = s->terms[head];
+        if (t.kind == TERM_EITHER) {
+            term_list_push(&s->pending, t.x);
+            term_list_push(&s->pending, t.y);
+            continue;
+        }
+        for (; t.kind == TERM_THEN; t = s->terms[head]) {
+            tail = then(s, t.y, tail);
+            head = t.x;
+        }
+        if (t.nullable)
+            term_list_push(&s->pending, tail);
+        if (t.kind == TERM_REPEAT) {
+            uint32_t min = t.y - (t.y > 0), max = t.z - (t.z != GRAMMAR_UNBOUNDED);
+            tail = then(s, terms_make(s, TERM_REPEAT, t.x, min, max), tail);
+            head = t.x;
+        }
+        term_list_push(&s->parts, head);
+        term_list_push(&s->parts, tail);
+        term_list_push(&s->parts, 0);
+    }
+}
+
+/* Parts with one head become one part. Otherwise a recursive union whose members start alike would
+ * double its stacks at each level. Returns how many are left. */
+static uint32_t share_heads(term_store *s, part *parts, uint32_t count)
+{
+    if (count > 1)
+        qsort(parts, count, sizeof *parts, by_first_word);
+    uint32_t left = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        term_list_push(&s->pending, parts[i].tail);
+        if (i + 1 == count || parts[i + 1].head != parts[i].head)
+            parts[left++] = (part){.head = parts[i].head, .tail = unite(s)};
+    }
+    return left;
+}
+
+/* Makes room for a whole row, and returns where it will start. */
+static uint32_t open_row(term_store *s)
+{
+    if (s->edge_count + 2 * BYTE_COUNT > s->edge_capacity) {
+        s->edge_capacity = MAX(2 * s->edge_capacity, 16 * BYTE_COUNT);
+        s->edges = mem_resize(s->edges, s->edge_capacity, sizeof *s->edges);
+    }
+    if (s->edge_count == 0) {
+        s->edges[DEAD_ROW] = (term_edge){UINT8_MAX, GRAMMAR_NOTHING};
+        s->edge_count = DEAD_ROW + 1;
+    }
+    if (s->edge_count + 4 * BYTE_COUNT > MAX_EDGES)
+        terms_fail(s, "has too many states: simplify its patterns");
+    return s->edge_count;
+}
+
+static void add_edge(term_store *s, uint32_t row, uint32_t last, grammar_node target)
+{
+    if (s->edge_count > row && s->edges[s->edge_count - 1].target == target)
+        s->edge_count--;
+    s->edges[s->edge_count++] = (term_edge){last, target};
+}
+
+static uint32_t row_of_range(term_store *s, uint32_t first, uint32_t last)
+{
+    uint32_t row = open_row(s);
+    if (first > 0)
+        add_edge(s, row, first - 1, GRAMMAR_NOTHING);
+    add_edge(s, row, last, GRAMMAR_EMPTY);
+    if (last < UINT8_MAX)
+        add_edge(s, row, UINT8_MAX, GRAMMAR_NOTHING);
+    return row;
+}
+
+static uint32_t sweep(term_store *s, part *parts, uint32_t count)
+{
+    uint32_t row = open_row(s);
+    for (uint32_t first = 0; first < BYTE_COUNT && terms_spend(s, 1 + count);) {
+        uint32_t last = UINT8_MAX;
+        for (part *p = parts; p < parts + count; p++) {
+            p->edge += s->edges[p->edge].last < first;
+            term_edge edge = s->edges[p->edge];
+            last = MIN(last, (uint32_t)edge.last);
+            if (edge.target)
+                term_list_push(&s->pending, then(s, edge.target, p->tail));
+        }
+        add_edge(s, row, last, unite(s));
+        first = last + 1;
+    }
+    return row;
+}
+
+static uint32_t row_of_parts(term_store *s, grammar_node n)
+{
+    uint32_t start = s->parts.count;
+    take_apart(s, n);
+    if (s->parts.count == start)
+        return DEAD_ROW;
+    uint32_t count = share_heads(s, parts_from(s, start), (s->parts.count - start) / PART_WORDS);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t row = edges_row(s, parts_from(s, start)[i].head); /* The parts may move. */
+        parts_from(s, start)[i].edge = row;
+    }
+    s->parts.count = start;
+    return s->failure ? DEAD_ROW : sweep(s, parts_from(s, start), count);
+}
+
+/* The edges of an intersection or a difference, some of which may be dead ends. */
+static uint32_t pair_edges(term_store *s, grammar_node n, term_edge pairs[BYTE_COUNT])
+{
+    term t = s->terms[n];
+    uint32_t i = edges_row(s, t.x), j = edges_row(s, t.y), count = 0;
+    for (uint32_t first = 0; first < BYTE_COUNT; count++) {
+        term_edge x = s->edges[i], y = s->edges[j];
+        uint32_t last = MIN(x.last, y.last);
+        pairs[count] = (term_edge){last, terms_make(s, t.kind, x.target, y.target, 0)};
+        i += x.last == last;
+        j += y.last == last;
+        first = last + 1;
+    }
+    terms_spend(s, count);
+    return count;
+}
+
+static uint32_t row_of_product(term_store *s, grammar_node n)
+{
+    term_edge pairs[BYTE_COUNT];
+    uint32_t count = pair_edges(s, n, pairs);
+    for (uint32_t i = 0; i < count; i++)
+        pairs[i].target = edges_prune(s, pairs[i].target);
+    if (s->failure)
+        return DEAD_ROW;
+    uint32_t row = open_row(s);
+    for (uint32_t i = 0; i < count; i++)
+        add_edge(s, row, pairs[i].last, pairs[i].target);
+    return row;
+}
+
+static uint32_t row_of_rule(term_store *s, grammar_node n)
+{
+    /* No product is a rule, so the field is free to say that this one is under way. */
+    if (s->terms[n].fate != FATE_UNKNOWN) {
+        terms_fail(s,
+                   "has a rule that starts with itself: let something come before the reference");
+        return DEAD_ROW;
+    }
+    s->terms[n].fate = FATE_LIVE;
+    uint32_t row = edges_row(s, s->terms[n].x);
+    s->terms[n].fate = FATE_UNKNOWN;
+    return row;
+}
+
+uint32_t edges_compute(term_store *s, grammar_node n)
+{
+    open_row(s);
+    if (s->depth == MAX_DEPTH)
+        terms_fail(s, "nests its alternatives too deeply: flatten it");
+    if (s->failure)
+        return DEAD_ROW;
+    s->depth++;
+    term t = s->terms[n];
+    uint32_t row = t.kind == TERM_RANGE  ? row_of_range(s, t.x, t.y)
+                   : t.kind == TERM_RULE ? row_of_rule(s, n)
+                   : term_is_product(&t) ? row_of_product(s, n)
+                                         : row_of_parts(s, n);
+    s->depth--;
+    return s->terms[n].row = s->failure ? DEAD_ROW : row;
+}
+
+static term_fate known_fate(const term_store *s, grammar_node n)
+{
+    const term *t = &s->terms[n];
+    return n == GRAMMAR_NOTHING                 ? FATE_DEAD
+           : t->nullable || !term_is_product(t) ? FATE_LIVE
+                                                : t->fate;
+}
+
+/* A depth-first search for any text of a product. */
+typedef struct {
+    term_list pending; /* Pairs of a term and the length of the path to it. */
+    term_list path, seen;
+    uint32_t looped_count; /* So many of the path lead back to terms whose fate is still open. */
+} search;
+
+/* Pushes where the path's end leads, with the most promising last: a wrong turn into a loop would
+ * go on until a length bound ran out. Returns whether it leads to a term that is known to live. */
+static bool branch(term_store *s, search *q, grammar_node n)
+{
+    term_edge pairs[BYTE_COUNT];
+    uint32_t count = pair_edges(s, n, pairs);
+    grammar_node best = GRAMMAR_NOTHING;
+    for (uint32_t i = 0; i <= count; i++) {
+        grammar_node next = i < count ? pairs[i].target : best;
+        term_fate fate = known_fate(s, next);
+        if (fate == FATE_LIVE)
+            return true;
+        if (fate == FATE_DEAD || next == n)
+            continue;
+        if (!best || s->terms[next].shortest < s->terms[best].shortest)
+            best = next;
+        term_list_push(&q->pending, next);
+        term_list_push(&q->pending, q->path.count);
+    }
+    return false;
+}
+
+/* What is left behind, and led back to nothing that is open, has been searched in full. */
+static void retreat(term_store *s, search *q, uint32_t length)
+{
+    for (uint32_t i = MAX(length, q->looped_count); i < q->path.count; i++)
+        s->terms[q->path.items[i]].fate = FATE_DEAD;
+    q->path.count = length;
+    q->looped_count = MIN(q->looped_count, length);
+}
+
+static void settle_fate(term_store *s, grammar_node start)
+{
+    search q = {0};
+    uint32_t mark = ++s->last_mark;
+    bool found = false;
+    term_list_push(&q.pending, start);
+    term_list_push(&q.pending, 0);
+    while (!found && q.pending.count && terms_spend(s, 1)) {
+        retreat(s, &q, q.pending.items[--q.pending.count]);
+        grammar_node n = q.pending.items[--q.pending.count];
+        if (s->terms[n].fate == FATE_DEAD)
+            continue;
+        if (!visit(s, n, mark)) {
+            q.looped_count = q.path.count;
+            continue;
+        }
+        term_list_push(&q.seen, n);
+        term_list_push(&q.path, n);
+        found = branch(s, &q, n);
+    }
+    const term_list *settled = found ? &q.path : &q.seen;
+    for (uint32_t i = 0; i < settled->count; i++)
+        s->terms[settled->items[i]].fate = found ? FATE_LIVE : FATE_DEAD;
+    free(q.pending.items);
+    free(q.path.items);
+    free(q.seen.items);
+}
+
+grammar_node edges_prune(term_store *s, grammar_node n)
+{
+    if (known_fate(s, n) == FATE_UNKNOWN)
+        settle_fate(s, n);
+    return known_fate(s, n) == FATE_LIVE ? n : GRAMMAR_NOTHING;
+}
