@@ -24,6 +24,11 @@ bool chat_parser_needs(const chat_parser *parser, const char *token, size_t size
     return false;
 }
 
+void chat_parser_see(chat_parser *parser, uint32_t token)
+{
+    (void)parser, (void)token;
+}
+
 void chat_parser_push(chat_parser *parser, const char *piece, size_t size, chat_text *text)
 {
     (void)parser;

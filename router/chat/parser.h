@@ -36,6 +36,9 @@ void chat_parser_destroy(chat_parser *parser);
 /* Whether it must see this special token, though the client wants those left out. */
 bool chat_parser_needs(const chat_parser *parser, const char *token, size_t size);
 
+/* Is told of each token before its text is pushed. */
+void chat_parser_see(chat_parser *parser, uint32_t token);
+
 /* Takes whole characters, and appends what can now be told. */
 void chat_parser_push(chat_parser *parser, const char *piece, size_t size, chat_text *text);
 

@@ -36,6 +36,13 @@ void chat_reply_push(chat_reply *reply, const char *bytes, size_t size, buffer *
     pass_on(reply, text);
 }
 
+void chat_reply_pass(chat_reply *reply, const char *bytes, size_t size, buffer *text)
+{
+    size_t start = text->size;
+    tokenizer_stream_push(&reply->stream, bytes, size, text);
+    reply->character_count += chat_count_characters(buffer_text(text) + start, text->size - start);
+}
+
 void chat_reply_finish(chat_reply *reply, buffer *text)
 {
     if (reply->stopped_by)

@@ -22,6 +22,9 @@ void chat_reply_free(chat_reply *reply);
 /* Takes one token's bytes. */
 void chat_reply_push(chat_reply *reply, const char *bytes, size_t size, buffer *text);
 
+/* The same, but no stop string can begin in them. Not after a push. */
+void chat_reply_pass(chat_reply *reply, const char *bytes, size_t size, buffer *text);
+
 /* Ends the reply, and appends whatever the stages still hold. */
 void chat_reply_finish(chat_reply *reply, buffer *text);
 

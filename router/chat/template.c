@@ -82,10 +82,17 @@ static status compile_configured(const cJSON *config, const char *name, jinja_pr
     return s;
 }
 
+static status compile_given(const char *given, jinja_program **out)
+{
+    if (!strstr(given, "{{") && !strstr(given, "{%"))
+        return compile_file(NULL, given, out);
+    return compile("the flag", &(buffer){.data = (char *)given, .size = strlen(given)}, out);
+}
+
 static status find_programs(chat_template *t, const char *folder, const char *path)
 {
     if (path)
-        return compile_file(NULL, path, &t->plain.program);
+        return compile_given(path, &t->plain.program);
     TRY(optional(compile_file(folder, "chat_template.jinja", &t->plain.program)));
     TRY(optional(
         compile_file(folder, "additional_chat_templates/tool_use.jinja", &t->tool_use.program)));

@@ -19,6 +19,7 @@ typedef struct {
 
 /* Takes the file at `path` if that is not NULL; else the folder's chat_template.jinja; else the
  * template in its tokenizer_config.json, which also gives bos_token and the like.
+ * A `path` that holds a Jinja tag is the template itself.
  * STATUS_NOT_FOUND: the checkpoint has none, or `path` is missing. Unknown syntax is an error that
  * gives the line. */
 status chat_template_load(const char *folder, const char *path, chat_template **out);

@@ -196,6 +196,8 @@ def test_flag_then_file_then_config(model, tmp_path):
     (tmp_path / "mine.jinja").write_bytes(b"\xef\xbb\xbf{% if 1 %}\r\nflag\r\n{% endif %}\r\n")
     with router(model, "--chat-template", tmp_path / "mine.jinja") as server:
         assert prompt(server) == "flag\n"
+    with router(model, "--chat-template", "{{ 'in' + 'line' }}") as server:
+        assert prompt(server) == "inline"
 
 
 def test_without_a_template_only_chat_is_refused(model):
