@@ -30,6 +30,9 @@ status json_load_optional(const char *folder, const char *name, cJSON **root);
 /* A member by its exact name. NULL if it is absent or null, or if `object` is not an object. */
 const cJSON *json_get(const cJSON *object, const char *key);
 
+/* Copies each member of `changes`, which may be NULL, over the object's member of that name. */
+void json_update(cJSON *object, const cJSON *changes);
+
 /* True for a whole number that fits, however it is spelled: 3, 3.0, 3e0. */
 bool json_to_int64(const cJSON *node, int64_t *value);
 

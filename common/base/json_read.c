@@ -118,6 +118,15 @@ const cJSON *json_get(const cJSON *object, const char *key)
     return cJSON_IsNull(member) ? NULL : member;
 }
 
+void json_update(cJSON *object, const cJSON *changes)
+{
+    const cJSON *member;
+    cJSON_ArrayForEach (member, changes) {
+        cJSON_DeleteItemFromObjectCaseSensitive(object, member->string);
+        cJSON_AddItemToObject(object, member->string, cJSON_Duplicate(member, true));
+    }
+}
+
 bool json_to_int64(const cJSON *node, int64_t *value)
 {
     if (!cJSON_IsNumber(node))
