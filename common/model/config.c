@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/mem.h"
 #include "model/architecture.h"
 #include "model/key.h"
 
@@ -92,6 +93,28 @@ static status refuse_sliding_window(const cJSON *json, const model_config *confi
                               "window, set max_position_embeddings to %.0f",
                               window);
     return STATUS_OK;
+}
+
+/* RoPE has two spellings, and an override in one must also displace the file's other. */
+void model_config_override(cJSON *json, const cJSON *overrides)
+{
+    static const char *const sections[] = {"rope_parameters", "rope_scaling"};
+    bool has_section = false, has_theta = json_get(overrides, "rope_theta");
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        has_section |= cJSON_GetObjectItemCaseSensitive(overrides, sections[i]) != NULL;
+        has_theta |= json_get(json_get(overrides, sections[i]), "rope_theta") != NULL;
+    }
+    for (size_t i = 0; i < COUNT_OF(sections) && (has_section || has_theta); i++) {
+        cJSON *section = cJSON_GetObjectItemCaseSensitive(json, sections[i]);
+        cJSON *theta = cJSON_DetachItemFromObjectCaseSensitive(section, "rope_theta");
+        if (theta || has_theta)
+            cJSON_DeleteItemFromObjectCaseSensitive(json, "rope_theta");
+        if (has_theta || !cJSON_AddItemToObject(json, "rope_theta", theta))
+            cJSON_Delete(theta);
+        if (has_section)
+            cJSON_DeleteItemFromObjectCaseSensitive(json, sections[i]);
+    }
+    json_update(json, overrides);
 }
 
 status model_config_read(const cJSON *json, model_config *config)

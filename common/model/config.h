@@ -23,6 +23,9 @@ typedef struct {
 /* Takes any JSON. A failure names the key. */
 status model_config_read(const cJSON *json, model_config *config);
 
+/* Replaces members of config.json by those of `overrides`, which may be NULL. */
+void model_config_override(cJSON *json, const cJSON *overrides);
+
 /* Appends a "field=value\n" line for all that decides the model's output, given its weights. */
 void model_config_describe(const model_config *config, buffer *out);
 

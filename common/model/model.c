@@ -23,14 +23,16 @@ struct model {
     compute_rows hidden, logits;
 };
 
-static status read_config(const char *folder, model_config *config)
+static status read_config(const model_options *options, model_config *config)
 {
     cJSON *json;
-    TRY(json_load(folder, "config.json", &json));
+    TRY(json_load(options->folder, "config.json", &json));
+    model_config_override(json, options->overrides);
     status result = model_config_read(json, config);
     cJSON_Delete(json);
     if (result != STATUS_OK)
-        return FAIL(result, "%s/config.json: %s", folder, status_message());
+        return FAIL(result, "%s/config.json%s: %s", options->folder,
+                    options->overrides ? " with --hf-overrides" : "", status_message());
     return STATUS_OK;
 }
 
@@ -40,7 +42,7 @@ status model_open(const model_options *options, model **out)
         return FAIL(STATUS_UNSUPPORTED, "a model cannot be divided among %u ranks; use one",
                     options->world_size);
     model_config c;
-    TRY(read_config(options->folder, &c));
+    TRY(read_config(options, &c));
 
     model *m = mem_alloc(1, sizeof *m);
     m->folder = mem_printf("%s", options->folder);

@@ -3,12 +3,14 @@
 #define MODEL_MODEL_H
 
 #include "base/buffer.h"
+#include "base/json.h"
 #include "compute/compute.h"
 
 typedef struct model model;
 
 typedef struct {
     const char *folder;
+    const cJSON *overrides;    /* Or NULL. Members that replace those of config.json. */
     bool dummy;                /* Reads only config.json, and makes the weights up. */
     bool share;                /* Shares the weights with other processes on this host. */
     uint32_t rank, world_size; /* This process's place in its worker: 0 of 1. */
