@@ -2,33 +2,40 @@
 #include "base/mem.h"
 #include "router/commands.h"
 #include "router/service.h"
+#include "worker/foreign.h"
+
+static status route(service *s, service_options *options)
+{
+    TRY(service_open(s, options));
+    TRY(service_gather(s));
+    return service_run(s);
+}
 
 int command_router(int argc, char **argv)
 {
     service_options options = {0};
     const option_group groups[] = {
         {.title = "HTTP", .options = service_http_options, .target = &options},
+        {.title = "Model", .options = hub_source_flags, .target = &options.source},
+        {.title = "Replies", .options = service_reply_options, .target = &options},
         {.title = "Cluster", .options = service_cluster_options, .target = &options},
+        WORKER_FOREIGN_GROUPS,
     };
     const option_command command = {
         .usage = "baton router MODEL --cluster-listen HOST:PORT [FLAG...]",
         .about = "Serves OpenAI's API from the workers that join it. It reads no weights. Start "
                  "decoded and prefilld, before or after it, with --router HOST:PORT.",
-        .model = &options.http.model,
+        .model = &options.model.root,
         .groups = groups,
         .group_count = COUNT_OF(groups),
+        .memory = &options.memory,
     };
     int exit_status;
-    if (!options_parse(&command, argc, argv, &exit_status))
-        return exit_status;
-    if (service_check_options(&options) != STATUS_OK)
-        return options_refuse(&command);
-
     service s = {0};
-    status result = service_open(&s, &options);
-    if (result == STATUS_OK)
-        result = service_gather(&s);
-    if (result == STATUS_OK)
-        result = service_run(&s);
-    return service_close(&s, result);
+    if (options_parse(&command, argc, argv, &exit_status))
+        exit_status = service_check_options(&options) == STATUS_OK
+                          ? service_close(&s, route(&s, &options))
+                          : options_refuse(&command);
+    service_free_options(&options);
+    return exit_status;
 }

@@ -11,6 +11,7 @@
 #include "router/cores.h"
 #include "router/seats.h"
 #include "router/service.h"
+#include "worker/foreign.h"
 #include "worker/options.h"
 
 /* The worker flags that were typed for some of the workers. */
@@ -21,6 +22,7 @@ typedef struct {
 
 typedef struct {
     service_options service;
+    buffer source_words;
     worker_flags shared, pools[WIRE_ROLE_COUNT];
     seats_request request;
     seats_plan plan;
@@ -30,9 +32,11 @@ static const option pool_options[] = {
     {"prefill", "N|auto", "auto",
      "Prefill workers. With 0, decode workers compute every prompt. auto is 1, or 0 if it would "
      "share a GPU.",
-     OPTION_LIMIT, offsetof(seats_request, pools[WIRE_ROLE_PREFILL].count), 0, SEATS_MAX_POOL},
-    {"decode", "N", "1", "Decode workers.", OPTION_COUNT,
-     offsetof(seats_request, pools[WIRE_ROLE_DECODE].count), 1, SEATS_MAX_POOL},
+     OPTION_LIMIT, .offset = offsetof(seats_request, pools[WIRE_ROLE_PREFILL].count), 0,
+     SEATS_MAX_POOL},
+    {"decode", "N", "1", "Decode workers, each a whole copy of the model.", OPTION_COUNT,
+     .offset = offsetof(seats_request, pools[WIRE_ROLE_DECODE].count), 1, SEATS_MAX_POOL,
+     .also = "dp|data-parallel-size"},
     {0},
 };
 
@@ -198,7 +202,7 @@ static void write_arguments(const serve_options *options, const cpu_workers *cpu
                             buffer *words)
 {
     const service_options *router = &options->service;
-    buffer_printf(words, "--model=%s%c", router->http.model, '\0');
+    buffer_printf(words, "--model=%s%c", router->model.root, '\0');
     buffer_printf(words, "--router=%s%c", router->cluster_at.text, '\0');
     if (router->key_file)
         buffer_printf(words, "--cluster-key-file=/proc/self/fd/%d%c", router->key_fd, '\0');
@@ -206,8 +210,7 @@ static void write_arguments(const serve_options *options, const cpu_workers *cpu
     if (s->role == WIRE_ROLE_DECODE && address_is_wildcard(&router->cluster_at))
         buffer_printf(words, "--kv-listen=%s%c", address_with_port(&router->cluster_at, 0).text,
                       '\0');
-    if (router->revision)
-        buffer_printf(words, "--revision=%s%c", router->revision, '\0');
+    buffer_append(words, buffer_text(&options->source_words), options->source_words.size);
     buffer_printf(words, "--shutdown-timeout=%.9f%c", clock_seconds(router->shutdown_timeout_ns),
                   '\0');
     if (!s->on_gpu)
@@ -291,6 +294,8 @@ int command_serve(int argc, char **argv)
     worker_flags *decode = &options.pools[WIRE_ROLE_DECODE];
     const option_group groups[] = {
         {.title = "HTTP", .options = service_http_options, .target = &options.service},
+        {"Model", hub_source_flags, &options.service.source, .given = &options.source_words},
+        {.title = "Replies", .options = service_reply_options, .target = &options.service},
         {.title = "Pools", .options = pool_options, .target = &options.request},
         {.title = "Cluster", .options = service_cluster_options, .target = &options.service},
         worker_group("Workers", worker_engine_options, NULL, &options.shared),
@@ -304,20 +309,26 @@ int command_serve(int argc, char **argv)
         worker_group(NULL, worker_leave_options, "decode-", decode),
         worker_group("Decode workers", worker_decode_options, NULL, decode),
         worker_group(NULL, worker_decode_options, "decode-", decode),
+        WORKER_FOREIGN_GROUPS,
+        {.options = worker_planned_options, .target = prefill, .prefix = "prefill-"},
+        {.options = worker_planned_options, .target = decode, .prefix = "decode-"},
     };
     const option_command command = {
         .usage = "baton serve MODEL [FLAG...]",
         .about = "Serves a model through OpenAI's API. Runs a router, starts the workers, deals "
                  "this host's GPUs or cores among them, and starts again any that dies.",
-        .model = &options.service.http.model,
+        .model = &options.service.model.root,
         .groups = groups,
         .group_count = COUNT_OF(groups),
+        .memory = &options.service.memory,
     };
     int exit_status;
     service s = {0};
     if (options_parse(&command, argc, argv, &exit_status))
         exit_status = check_options(&options) == STATUS_OK ? service_close(&s, serve(&s, &options))
                                                            : options_refuse(&command);
+    service_free_options(&options.service);
+    buffer_free(&options.source_words);
     buffer_free(&options.shared.words);
     buffer_free(&prefill->words);
     buffer_free(&decode->words);

@@ -135,7 +135,10 @@ static void on_tick(evutil_socket_t fd, short what, void *workers)
 static status find_files(void *user)
 {
     service *s = user;
-    return hub_find(s->options->http.model, s->options->revision, HUB_METADATA, &s->folder);
+    const char *model = s->options->model.root;
+    const hub_source *source = &s->options->source;
+    TRY(hub_find(model, source->revision, HUB_METADATA, &s->folder));
+    return hub_source_find_tokenizer(source, model, s->folder, &s->tokenizer_folder);
 }
 
 status service_gather(service *s)
@@ -155,9 +158,7 @@ status service_gather(service *s)
 static status load_model(void *user)
 {
     service *s = user;
-    const http_config *http = &s->options->http;
-    return openai_model_load(http->model, &http->names, s->folder, http->chat_template,
-                             http->generation_config, &s->model);
+    return openai_model_load(&s->options->model, s->folder, s->tokenizer_folder, &s->model);
 }
 
 /* Serving */
@@ -173,7 +174,7 @@ status service_run(service *s)
     while (s->phase == SERVICE_SERVING) {
         if (!s->was_healthy && cluster_is_healthy(s->cluster)) {
             s->was_healthy = true;
-            welcome_print(&s->options->http, &s->options->http_at);
+            welcome_print(s->options, s->cluster);
         }
         TRY(turn(s));
     }
@@ -207,5 +208,6 @@ int service_close(service *s, status result)
         event_base_free(s->loop);
     }
     free(s->folder);
+    free(s->tokenizer_folder);
     return s->exit_status;
 }

@@ -25,8 +25,8 @@ typedef struct {
     struct event *signals[2], *tick;
     wire_endpoint *links;
     http_server *http;
-    errand *errand; /* While there is one, the next two are its. */
-    char *folder;
+    errand *errand; /* While there is one, the next three are its. */
+    char *folder, *tokenizer_folder;
     openai_model *model;
     uint64_t drain_start_ns;
     int exit_status;

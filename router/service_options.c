@@ -12,21 +12,55 @@ const option service_http_options[] = {
     {"api-key", "KEY...", NULL,
      "Ask for one of these as a bearer token, on all routes but the probes and /metrics. "
      "VLLM_API_KEY sets one without showing it in `ps`.",
-     OPTION_LIST, FIELD(http.api_keys)},
+     OPTION_LIST, FIELD(http.api_keys), .is_secret = true},
     {"served-model-name", "NAME...", NULL,
      "What clients call the model; replies use the first. By default, MODEL as typed.", OPTION_LIST,
-     FIELD(http.names)},
-    {"revision", "REV", NULL, "The branch, tag or commit of a Hugging Face name.", OPTION_TEXT,
-     FIELD(revision)},
-    {"chat-template", "FILE", NULL, "A Jinja template to use instead of the model's.", OPTION_TEXT,
-     FIELD(http.chat_template)},
-    {"generation-config", "auto|vllm|FOLDER", "auto",
-     "Where sampling defaults come from: the model's generation_config.json, nowhere, or that "
-     "file in FOLDER.",
-     OPTION_TEXT, FIELD(http.generation_config)},
+     FIELD(model.names)},
+    {"allowed-origins", "JSON", NULL,
+     "The origins whose pages may call the API, such as '[\"*\"]'. By default, none.", OPTION_ARRAY,
+     FIELD(http.allowed_origins)},
+    {"allowed-methods", "JSON", "[\"*\"]", "The methods that those pages may use.", OPTION_ARRAY,
+     FIELD(http.allowed_methods)},
+    {"allowed-headers", "JSON", "[\"*\"]", "The headers that they may send.", OPTION_ARRAY,
+     FIELD(http.allowed_headers)},
+    {"allow-credentials", NULL, NULL, "Let them send cookies too.", OPTION_SWITCH,
+     FIELD(http.allow_credentials)},
     {"shutdown-timeout", "SECONDS", "30",
      "After SIGTERM, how long the requests under way have to finish.", OPTION_WAIT,
      FIELD(shutdown_timeout_ns)},
+    {0},
+};
+
+const option service_reply_options[] = {
+    {"chat-template", "FILE", NULL, "A Jinja template to use instead of the model's.", OPTION_TEXT,
+     FIELD(model.chat_template)},
+    {"default-chat-template-kwargs", "JSON", NULL,
+     "The template's variables, where a request's chat_template_kwargs does not set them.",
+     OPTION_OBJECT, FIELD(model.template_variables)},
+    {"reasoning-parser", CHAT_REASONING_STYLES, "none",
+     "How to tell the model's reasoning from its answer.", OPTION_CHOICE,
+     FIELD(model.reasoning_style)},
+    {"tool-call-parser", CHAT_TOOL_STYLES, "none",
+     "How the model writes a tool call. hermes is Qwen's way.", OPTION_CHOICE,
+     FIELD(model.tool_style)},
+    {"enable-auto-tool-choice", NULL, NULL,
+     "Let the model decide whether to call a tool. Needs --tool-call-parser.", OPTION_SWITCH,
+     FIELD(model.auto_tool_choice)},
+    {"generation-config", "auto|vllm|FOLDER", "auto",
+     "Where sampling defaults come from: the model's generation_config.json, nowhere, or that "
+     "file in FOLDER.",
+     OPTION_TEXT, FIELD(model.generation_config)},
+    {"override-generation-config", "JSON", NULL,
+     "Defaults that win over those, such as '{\"temperature\": 0.6}'.", OPTION_OBJECT,
+     FIELD(model.generation_overrides)},
+    {"seed", "N|auto", "auto",
+     "Fixes the series of seeds for requests that bring none. auto is another at each start. Give "
+     "no two routers the same.",
+     OPTION_LIMIT, FIELD(model.seed), 0, OPTION_AUTO - 1},
+    {"max-logprobs", "N", "20",
+     "The most alternatives that a request may ask for at each token. More than 20, or -1, is "
+     "taken as 20.",
+     OPTION_LIMIT, FIELD(model.max_logprobs), 0, INT32_MAX},
     {0},
 };
 
@@ -50,10 +84,15 @@ const option service_cluster_options[] = {
 
 status service_check_options(service_options *options)
 {
+    openai_model_options *model = &options->model;
+    if (model->names.count == 0)
+        model->names = (option_list){{model->root}, 1};
+    options->cluster.model_name = model->names.items[0];
+    model->config_overrides = options->source.overrides;
+    TRY(openai_model_check_options(model));
+    hub_source_export(&options->source);
+
     http_config *http = &options->http;
-    if (http->names.count == 0)
-        http->names = (option_list){{http->model}, 1};
-    options->cluster.model_name = http->names.items[0];
     const char *key = getenv("VLLM_API_KEY");
     if (http->api_keys.count == 0 && key && *key)
         http->api_keys = (option_list){{key}, 1};
@@ -68,4 +107,12 @@ status service_check_options(service_options *options)
     if (options->key_file)
         return wire_key_load_and_keep(options->key_file, &options->key, &options->key_fd);
     return wire_key_require(false, "--cluster-listen", &options->cluster_at);
+}
+
+void service_free_options(service_options *options)
+{
+    cJSON_Delete(options->source.overrides);
+    cJSON_Delete(options->model.generation_overrides);
+    cJSON_Delete(options->model.template_variables);
+    arena_free(&options->memory);
 }

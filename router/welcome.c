@@ -16,17 +16,39 @@ static void print_quoted(const char *word)
     putchar('\'');
 }
 
-void welcome_print(const http_config *config, const address *at)
+/* As in 93,184, whatever the locale. */
+static void print_grouped(uint64_t number)
 {
+    if (number >= 1000)
+        print_grouped(number / 1000);
+    printf(number >= 1000 ? ",%03u" : "%u", (unsigned)(number % 1000));
+}
+
+static void print_capacity(const cluster *workers)
+{
+    uint64_t pool_tokens = cluster_pool_tokens(workers);
+    uint32_t max_context = cluster_get_limits(workers).max_context;
+    fputs("KV cache size: ", stdout);
+    print_grouped(pool_tokens);
+    fputs(" tokens\nMaximum concurrency for ", stdout);
+    print_grouped(max_context);
+    printf(" tokens per request: %.2fx\n", (double)pool_tokens / max_context);
+}
+
+void welcome_print(const service_options *options, const cluster *workers)
+{
+    print_capacity(workers);
+
     buffer body = {0};
     buffer_puts(&body, "{\"model\": ");
-    json_write_text(&body, config->names.items[0]);
+    json_write_text(&body, options->model.names.items[0]);
     buffer_puts(&body, ", \"messages\": [{\"role\": \"user\", \"content\": \"Why is the sky "
                        "blue?\"}], \"max_tokens\": 64}");
 
     printf("Application startup complete.\nTry it:\n"
            "curl 'http://%s/v1/chat/completions' -H 'Content-Type: application/json' %s-d ",
-           at->text, config->api_keys.count ? "-H \"Authorization: Bearer $VLLM_API_KEY\" " : "");
+           options->http_at.text,
+           options->http.api_keys.count ? "-H \"Authorization: Bearer $VLLM_API_KEY\" " : "");
     print_quoted(body.data);
     putchar('\n');
     fflush(stdout);

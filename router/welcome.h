@@ -2,9 +2,9 @@
 #ifndef ROUTER_WELCOME_H
 #define ROUTER_WELCOME_H
 
-#include "router/http/server.h"
+#include "router/service_options.h"
 
-/* The line that scripts written for vLLM wait for, and a curl command that holds no key. */
-void welcome_print(const http_config *config, const address *at);
+/* The lines that scripts written for vLLM wait for, and a curl command that holds no key. */
+void welcome_print(const service_options *options, const cluster *workers);
 
 #endif

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 typedef enum {
@@ -16,9 +17,16 @@ typedef enum {
     OPTION_SECONDS, /* uint64_t nanoseconds, from a positive decimal number of seconds. */
     OPTION_WAIT,    /* The same, or 0. */
     OPTION_SHARE,   /* double, above 0 and up to 1. */
-    OPTION_TEXT,    /* const char *, pointing into argv. */
+    OPTION_TEXT,    /* const char *, pointing into argv or the command's memory. */
     OPTION_LIST,    /* option_list: the words up to the next flag; repeating the flag adds more. */
     OPTION_CHOICE,  /* int or enum: the index of the word in `value`, which reads "a|b|c". */
+    OPTION_BYTES,   /* uint64_t above 0; 4g is 4 * 10^9 and 4G is 4 * 2^30. */
+    OPTION_OBJECT,  /* cJSON *, the caller's to delete. `--flag.a.b V` sets one member of it. */
+    OPTION_ARRAY,   /* option_list, from a JSON array of strings. The command needs `memory`. */
+    /* These two have no field: they are another program's flags. `initial` has the values that
+     * pass, as in "a|b", and `help` is the advice. Without `value`, the row is a switch. */
+    OPTION_IGNORED, /* Passes with a note in the log. Without `initial`, any value does. */
+    OPTION_REFUSED, /* Without `initial` no value passes, and of a switch only the --no- form. */
 } option_type;
 
 enum { OPTION_LIST_MAX = 64 };
@@ -38,6 +46,10 @@ typedef struct {
     option_type type;
     size_t offset;
     uint32_t min, max;
+    const char *also; /* Or NULL. Other names, as in "tp|tensor-parallel"; one dash will do. */
+    const char
+        *alike;     /* Or NULL. Of a choice, words that stand for ours, with a note: "a=x|b=x". */
+    bool is_secret; /* Its value is never shown, nor handed on. */
 } option;
 
 typedef struct {
@@ -59,6 +71,8 @@ typedef struct {
     const char **operand; /* Or NULL. Takes one optional word, for a command that has no MODEL. */
     const option_group *groups;
     size_t group_count;
+    /* Or NULL. Lets --config FILE give flags as YAML, and holds the texts that are not in argv. */
+    arena *memory;
 } option_command;
 
 /* Fills the targets from argv[1...]. Returns true to carry on. Otherwise it has printed --help,
@@ -72,8 +86,9 @@ int options_refuse(const option_command *command);
 /* Reads one OPTION_COUNT within the row's bounds, for a flag that takes several. */
 status options_parse_count(const option *row, const char *text, uint32_t *out);
 
-/* On standard output. */
-void options_print_help(const option_command *command);
+/* On standard output. The style is what followed "--help=": "all" adds the other program's flags,
+ * and "markdown" is for tests/flag_reference.py. */
+void options_print_help(const option_command *command, const char *style);
 void options_print_version(void);
 
 /* How many letters must be added, dropped, changed or swapped to turn one word into the other. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/options.h"
+#include "base/options_private.h"
 #include "base/version.h"
 
 enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
@@ -35,16 +35,72 @@ static void print_meaning(int column, const char *meaning, const char *initial)
     putchar('\n');
 }
 
-static void print_option(const option *row)
+/* Appends "--tensor-parallel-size, -tp N". */
+static void write_usage(const option *row, buffer *out)
 {
-    if (row->type == OPTION_SWITCH)
-        print_meaning(printf("  --[no-]%s", row->name), row->help, row->initial ? "on" : "off");
-    else
-        print_meaning(printf("  --%s %s", row->name, row->value), row->help, row->initial);
+    buffer_printf(out, "--%s%s", row->type == OPTION_SWITCH ? "[no-]" : "", row->name);
+    for (const char *name = row->also; name && *name;) {
+        int size = (int)strcspn(name, "|");
+        buffer_printf(out, ", %s%.*s", size > OPTION_SHORT_NAME ? "--" : "-", size, name);
+        name += size + (name[size] == '|');
+    }
+    if (!option_is_switch(row))
+        buffer_printf(out, " %s", row->value);
 }
 
-void options_print_help(const option_command *command)
+/* Of another program's flag, the values that pass stand in place of a default. */
+static const char *initial_of(const option *row)
 {
+    return row->type != OPTION_SWITCH ? row->initial : row->initial ? "on" : "off";
+}
+
+static void print_option(const option *row)
+{
+    buffer usage = {0};
+    write_usage(row, &usage);
+    print_meaning(printf("  %s", usage.data), row->help,
+                  option_is_foreign(row) ? NULL : initial_of(row));
+    buffer_free(&usage);
+}
+
+static void print_cell(const char *text, const char *quote)
+{
+    printf("| %s", text ? quote : "");
+    for (const char *c = text; c && *c; c++)
+        printf("%s%c", *c == '|' ? "\\" : "", *c);
+    printf("%s ", text ? quote : "");
+}
+
+static void print_table(const option_group *group)
+{
+    printf("### %s\n\n%s\n|---|---|---|\n", group->title,
+           option_is_foreign(group->options) ? "| Flag | Only | Advice |"
+                                             : "| Flag | Default | Meaning |");
+    for (const option *row = group->options; row->name; row++) {
+        buffer usage = {0};
+        write_usage(row, &usage);
+        print_cell(usage.data, "`");
+        print_cell(initial_of(row), "`");
+        print_cell(row->help, "");
+        puts("|");
+        buffer_free(&usage);
+    }
+    putchar('\n');
+}
+
+static void print_markdown(const option_command *command)
+{
+    for (size_t i = 0; i < command->group_count; i++)
+        if (command->groups[i].title && !command->groups[i].prefix)
+            print_table(&command->groups[i]);
+}
+
+void options_print_help(const option_command *command, const char *style)
+{
+    if (!strcmp(style, "markdown")) {
+        print_markdown(command);
+        return;
+    }
     printf("Usage: %s\n\n", command->usage);
     print_wrapped(command->about, 0);
     putchar('\n');
@@ -53,7 +109,7 @@ void options_print_help(const option_command *command)
 
     for (size_t i = 0; i < command->group_count; i++) {
         const option_group *group = &command->groups[i];
-        if (!group->title)
+        if (!group->title || (option_is_foreign(group->options) && strcmp(style, "all") != 0))
             continue;
         if (group->prefix) {
             print_meaning(printf("  --%sFLAG", group->prefix), group->title, NULL);
@@ -64,7 +120,14 @@ void options_print_help(const option_command *command)
             print_option(row);
     }
     putchar('\n');
-    print_meaning(printf("  -h, --help"), "Print this text.", NULL);
+    if (command->memory)
+        print_meaning(printf("  --config FILE"),
+                      "Read flags from YAML, as `name: value`. The command line wins.", NULL);
+    print_meaning(printf("  -h, --help"),
+                  command->memory ? "Print this text. --help=all adds what becomes of vLLM's other "
+                                    "flags."
+                                  : "Print this text.",
+                  NULL);
     print_meaning(printf("  --version"), "Print the version.", NULL);
 }
 

@@ -2,7 +2,10 @@
 #ifndef WORKER_OPTIONS_H
 #define WORKER_OPTIONS_H
 
+#include "hub/source.h"
 #include "kvtransfer/options.h"
+
+enum { WORKER_MAX_PAGES = 1 << 24 };
 
 typedef enum { WORKER_DEVICE_AUTO, WORKER_DEVICE_CPU, WORKER_DEVICE_CUDA } worker_device;
 typedef enum { WORKER_LOAD_AUTO, WORKER_LOAD_SAFETENSORS, WORKER_LOAD_DUMMY } worker_load_format;
@@ -14,7 +17,8 @@ typedef enum {
 } worker_dtype;
 
 typedef struct {
-    const char *model, *revision, *routers, *key_file;
+    const char *model, *routers, *key_file;
+    hub_source source; /* Filled by hub_source_flags. */
     worker_device device;
     worker_load_format load_format;
     uint32_t thread_count;
@@ -27,12 +31,14 @@ typedef struct {
     uint32_t max_context, max_sequences, max_rows;
     int page_size_index; /* A page is 16 << this many tokens. */
     uint32_t page_count;
+    uint64_t pool_bytes;
     bool prefix_caching;
     kvx_options transfer; /* Filled by kvx_flags. */
     uint64_t transfer_timeout_ns;
     uint64_t shutdown_timeout_ns, stall_timeout_ns;
     bool kv_only; /* Not a flag: prefilld's. */
     const char *kv_listen, *kv_advertise;
+    arena memory; /* For the texts that are not in argv. */
 } worker_options;
 
 /* All fill a worker_options. */

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "compute/gpus.h"
 #include "hub/hub.h"
+#include "worker/environment.h"
 
 /* Enough rows to run the matrix kernels near their peak, and few enough that the streams in the
  * same step barely pause. */
@@ -42,10 +43,17 @@ static status open_model(worker_replica *replica, const worker_options *options)
 {
     bool dummy = options->load_format == WORKER_LOAD_DUMMY;
     char *folder;
-    TRY(hub_find(options->model, options->revision, dummy ? HUB_METADATA : HUB_WEIGHTS, &folder));
-    model_options checkpoint = {
-        .folder = folder, .dummy = dummy, .share = options->share_weights, .world_size = 1};
+    const hub_source *source = &options->source;
+    TRY(hub_find(options->model, source->revision, dummy ? HUB_METADATA : HUB_WEIGHTS, &folder));
+    model_options checkpoint = {.folder = folder,
+                                .overrides = source->overrides,
+                                .dummy = dummy,
+                                .share = options->share_weights,
+                                .world_size = 1};
     status result = model_open(&checkpoint, &replica->model);
+    if (result == STATUS_OK && !options->kv_only)
+        result =
+            hub_source_find_tokenizer(source, options->model, folder, &replica->tokenizer_folder);
     free(folder);
     return result;
 }
@@ -66,7 +74,8 @@ static status configure(worker_replica *replica, const worker_options *options)
     if (max_context > info->max_context)
         return FAIL(STATUS_INVALID,
                     "--max-model-len %u is more than the %u positions that the model's config.json "
-                    "allows; lower it, or raise max_position_embeddings there, with a rope_scaling",
+                    "allows; lower it, or raise max_position_embeddings there or in "
+                    "--hf-overrides, with a rope_scaling",
                     max_context, info->max_context);
 
     uint32_t max_rows = options->max_rows;
@@ -75,7 +84,6 @@ static status configure(worker_replica *replica, const worker_options *options)
     engine_config *config = &replica->config;
     *config = (engine_config){
         .page_tokens = 16U << options->page_size_index,
-        .page_count = options->page_count,
         .max_sequences = options->max_sequences,
         .max_context = max_context,
         .vocab_size = info->vocab_size,
@@ -85,6 +93,34 @@ static status configure(worker_replica *replica, const worker_options *options)
         .depth = replica->device->depth,
     };
     replica->kv = info->kv;
+    return STATUS_OK;
+}
+
+/* Leaves no pages if the device is to decide. */
+static status size_pool(worker_replica *replica, const worker_options *options)
+{
+    engine_config *config = &replica->config;
+    config->page_count = options->page_count;
+    replica->pool_flag = "--num-gpu-blocks-override";
+    if (options->page_count)
+        return STATUS_OK;
+
+    uint64_t size_bytes = options->pool_bytes;
+    replica->pool_flag =
+        replica->on_gpu && !size_bytes ? "--gpu-memory-utilization" : "--kv-cache-memory-bytes";
+    if (!size_bytes && !replica->on_gpu) {
+        TRY(worker_environment_pool_bytes(&size_bytes));
+        if (size_bytes)
+            replica->pool_flag = WORKER_POOL_VARIABLE;
+    }
+    uint64_t page_bytes =
+        compute_kv_row_bytes(&replica->kv) * replica->kv.layer_count * config->page_tokens;
+    if (size_bytes && size_bytes < page_bytes)
+        return FAIL(STATUS_INVALID,
+                    "%s gives the KV pool %" PRIu64 " bytes, but one page takes %" PRIu64
+                    "; raise it",
+                    replica->pool_flag, size_bytes, page_bytes);
+    config->page_count = MIN(size_bytes / page_bytes, WORKER_MAX_PAGES);
     return STATUS_OK;
 }
 
@@ -101,10 +137,12 @@ static status reserve(worker_replica *replica, const worker_options *options)
         .query_head_count = model_get_info(replica->model)->query_head_count,
         .vocab_size = config->vocab_size,
     };
-    TRY(replica->device->ops->reserve(replica->device, &limits));
+    status result = replica->device->ops->reserve(replica->device, &limits);
+    if (result != STATUS_OK && config->page_count && !options->page_count)
+        return FAIL(result, "%s (%s set the pool to %u pages)", status_message(),
+                    replica->pool_flag, config->page_count);
+    TRY(result);
     config->page_count = replica->device->page_count;
-    replica->pool_flag = replica->on_gpu && !options->page_count ? "--gpu-memory-utilization"
-                                                                 : "--num-gpu-blocks-override";
     if (options->max_context == OPTION_AUTO)
         config->max_context =
             MIN(config->max_context, (uint64_t)config->page_count * config->page_tokens);
@@ -130,6 +168,7 @@ status worker_replica_load(worker_replica *replica, const worker_options *option
     TRY(open_device(replica, options));
     TRY(open_model(replica, options));
     TRY(configure(replica, options));
+    TRY(size_pool(replica, options));
     uint64_t start_ns = clock_now_ns();
     TRY(model_load(replica->model, replica->device, replica->config.max_rows));
     TRY(reserve(replica, options));
@@ -145,5 +184,6 @@ void worker_replica_free(worker_replica *replica)
         model_destroy(replica->model);
     if (replica->device)
         replica->device->ops->destroy(replica->device);
+    free(replica->tokenizer_folder);
     buffer_free(&replica->identity);
 }

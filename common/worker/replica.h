@@ -12,6 +12,7 @@ typedef struct {
     bool on_gpu;
     compute_tally tally; /* Any thread may read it during the load. */
     model *model;
+    char *tokenizer_folder; /* NULL on a prefill worker. */
     compute_kv_group kv;
     engine_config config;  /* For the engine that will plan its steps. */
     const char *pool_flag; /* The one to raise for a larger KV pool. */

@@ -7,14 +7,19 @@
 #include "base/mem.h"
 #include "base/signals.h"
 #include "kvtransfer/transport.h"
+#include "worker/environment.h"
+#include "worker/foreign.h"
 #include "worker/process.h"
 
-static status check_options(worker_process *p, const worker_options *options)
+static status check_options(worker_process *p, worker_options *options)
 {
+    hub_source_export(&options->source);
     if (options->key_file) {
         TRY(wire_key_load(options->key_file, &p->key));
         p->worker.transfer.key = &p->key;
     }
+    if (p->role->role == WIRE_ROLE_DECODE)
+        TRY(worker_environment_address(options));
     return worker_routers_parse(p, options->routers);
 }
 
@@ -23,10 +28,12 @@ static bool parse_command_line(worker_process *p, worker_options *options, int a
     const worker_role *role = p->role;
     const option_group groups[] = {
         {.title = "Joining", .options = worker_join_options, .target = options},
+        {.title = "Model", .options = hub_source_flags, .target = &options->source},
         {.title = "Leaving", .options = worker_leave_options, .target = options},
-        {.title = "Engine", .options = worker_engine_options, .target = options},
+        {.title = "Workers", .options = worker_engine_options, .target = options},
         {.title = "Moving KV", .options = kvx_flags, .target = &options->transfer},
-        {.title = "Receiving KV", .options = role->options, .target = options},
+        WORKER_FOREIGN_GROUPS,
+        {.title = "Decode workers", .options = role->options, .target = options},
     };
     const option_command command = {
         .usage = role->usage,
@@ -34,6 +41,7 @@ static bool parse_command_line(worker_process *p, worker_options *options, int a
         .model = &options->model,
         .groups = groups,
         .group_count = COUNT_OF(groups) - !role->options,
+        .memory = &options->memory,
     };
     if (!options_parse(&command, argc, argv, &p->exit_status))
         return false;
@@ -67,12 +75,14 @@ int worker_main(const worker_role *role, int argc, char **argv)
     worker_process p = {.worker.options = &options, .role = role};
     signals_exit_at_once();
     signal(SIGPIPE, SIG_IGN);
-    if (!parse_command_line(&p, &options, argc, argv))
-        return p.exit_status;
-    if (prepare_transfer(&p) != STATUS_OK) {
-        log_error("%s", status_message());
-        _exit(EXIT_FAILURE); /* A library's thread may be stuck. */
+    if (parse_command_line(&p, &options, argc, argv)) {
+        if (prepare_transfer(&p) != STATUS_OK) {
+            log_error("%s", status_message());
+            _exit(EXIT_FAILURE); /* A library's thread may be stuck. */
+        }
+        worker_life_run(&p);
     }
-    worker_life_run(&p);
+    cJSON_Delete(options.source.overrides);
+    arena_free(&options.memory);
     return p.exit_status;
 }

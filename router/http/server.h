@@ -10,11 +10,10 @@
 typedef struct http_server http_server;
 
 typedef struct {
-    const char *model;             /* As the user typed it. */
-    option_list names;             /* At least one; replies use the first. */
-    option_list api_keys;          /* None: every route is open. */
-    const char *chat_template;     /* A file to use instead of the checkpoint's, or NULL. */
-    const char *generation_config; /* "auto", "vllm", or a folder. */
+    option_list api_keys;        /* None: every route is open. */
+    option_list allowed_origins; /* None: no CORS. In all three, "*" is any. */
+    option_list allowed_methods, allowed_headers;
+    bool allow_credentials;
 } http_config;
 
 /* Listens. The process must ignore SIGPIPE. With port 0, *at is changed to the address that was

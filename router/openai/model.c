@@ -1,12 +1,21 @@
 #include "router/openai/model.h"
 
 #include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/mem.h"
 
 static const char GENERATION_FILE[] = "generation_config.json";
+
+static const token_sampling NEUTRAL = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+
+/* The nth seed is a keyed hash of n. */
+struct openai_seeds {
+    uint8_t key[crypto_shorthash_KEYBYTES];
+    _Atomic uint64_t drawn_count;
+};
 
 static status blame(const char *folder, const char *name, const openai_error *error)
 {
@@ -24,30 +33,53 @@ static void read_eos(openai_model *model, const cJSON *config, openai_error *err
                           openai_field_integer(config, "eos_token_id", 0, INT32_MAX, 0, error));
 }
 
-static status load_generation_config(openai_model *model, const char *folder, bool required,
-                                     bool take_defaults)
+static void read_defaults(openai_model *model, const cJSON *config, openai_error *error)
+{
+    openai_field_sampling(config, &model->sampling, error);
+    model->max_tokens =
+        openai_field_integer(config, "max_new_tokens", 1, UINT32_MAX, UINT32_MAX, error);
+}
+
+static void log_defaults(const openai_model *model, bool from_file, bool from_flag)
+{
+    const token_sampling *s = &model->sampling;
+    buffer length = {0};
+    if (model->max_tokens != UINT32_MAX)
+        buffer_printf(&length, ", max_tokens %u", model->max_tokens);
+    log_info("sampling defaults from %s%s%s: temperature %g, top_k %u, top_p %g, min_p %g, "
+             "repetition_penalty %g, frequency_penalty %g, presence_penalty %g%s%s",
+             from_file ? GENERATION_FILE : "", from_file && from_flag ? " and " : "",
+             from_flag ? "--override-generation-config" : "", s->temperature, s->top_k, s->top_p,
+             s->min_p, s->repetition_penalty, s->frequency_penalty, s->presence_penalty,
+             buffer_text(&length),
+             from_file ? " (--generation-config vllm ignores the file's)" : "");
+    buffer_free(&length);
+}
+
+/* `config` may be NULL. */
+static void take_defaults(openai_model *model, const cJSON *config, const cJSON *overrides,
+                          openai_error *error)
+{
+    cJSON *merged = config ? cJSON_Duplicate(config, true) : cJSON_CreateObject();
+    json_update(merged, overrides);
+    read_defaults(model, merged, error);
+    cJSON_Delete(merged);
+    if (!error->code && (config || overrides))
+        log_defaults(model, config, overrides);
+}
+
+/* Any such file gives stop tokens, but only the one that the flag names gives defaults. */
+static status load_generation_config(openai_model *model, const openai_model_options *options,
+                                     const char *folder, bool is_checkpoint)
 {
     cJSON *config = NULL;
-    TRY((required ? json_load : json_load_optional)(folder, GENERATION_FILE, &config));
+    TRY((is_checkpoint ? json_load_optional : json_load)(folder, GENERATION_FILE, &config));
     openai_error error = {0};
     read_eos(model, config, &error);
-    if (config && take_defaults) {
-        token_sampling *s = &model->sampling;
-        openai_field_sampling(config, s, &error);
-        model->max_tokens =
-            openai_field_integer(config, "max_new_tokens", 1, UINT32_MAX, UINT32_MAX, &error);
-        buffer length = {0};
-        if (model->max_tokens != UINT32_MAX)
-            buffer_printf(&length, ", max_tokens %u", model->max_tokens);
-        if (!error.code)
-            log_info("sampling defaults from %s: temperature %g, top_k %u, top_p %g, min_p %g, "
-                     "repetition_penalty %g, frequency_penalty %g, presence_penalty %g%s "
-                     "(--generation-config vllm ignores the file's)",
-                     GENERATION_FILE, s->temperature, s->top_k, s->top_p, s->min_p,
-                     s->repetition_penalty, s->frequency_penalty, s->presence_penalty,
-                     buffer_text(&length));
-        buffer_free(&length);
-    }
+    if (!is_checkpoint || strcmp(options->generation_config, "auto") == 0)
+        take_defaults(model, config, options->generation_overrides, &error);
+    else if (strcmp(options->generation_config, "vllm") == 0)
+        take_defaults(model, NULL, options->generation_overrides, &error);
     cJSON_Delete(config);
     return blame(folder, GENERATION_FILE, &error);
 }
@@ -59,10 +91,13 @@ static uint32_t declared_count(const cJSON *config, const char *key)
     return openai_field_integer(config, key, 1, UINT32_MAX, 0, &ignored);
 }
 
-static status load_config(openai_model *model, const char *folder)
+static status load_config(openai_model *model, const char *folder, const cJSON *overrides)
 {
     cJSON *config = NULL;
     TRY(json_load_optional(folder, "config.json", &config));
+    if (!config)
+        config = cJSON_CreateObject();
+    json_update(config, overrides);
     openai_error error = {0};
     if (model->eos.count == 0)
         read_eos(model, config, &error);
@@ -87,41 +122,70 @@ static status load_tokenizer(openai_model *model, const char *folder)
     return STATUS_OK;
 }
 
-static status load(openai_model *model, const char *folder, const char *template_path,
-                   const char *generation_config)
+static status load(openai_model *model, const openai_model_options *options, const char *folder,
+                   const char *tokenizer_folder)
 {
-    bool automatic = strcmp(generation_config, "auto") == 0;
-    TRY(load_generation_config(model, folder, false, automatic));
-    TRY(load_config(model, folder));
-    if (!automatic && strcmp(generation_config, "vllm") != 0 &&
-        load_generation_config(model, generation_config, true, true) != STATUS_OK)
+    const char *defaults = options->generation_config;
+    TRY(load_generation_config(model, options, folder, true));
+    TRY(load_config(model, folder, options->config_overrides));
+    if (strcmp(defaults, "auto") != 0 && strcmp(defaults, "vllm") != 0 &&
+        load_generation_config(model, options, defaults, false) != STATUS_OK)
         return FAIL(STATUS_INVALID, "--generation-config takes auto, vllm or a folder: %s",
                     status_message());
-    TRY(load_tokenizer(model, folder));
+    TRY(load_tokenizer(model, tokenizer_folder));
 
-    status result = chat_template_load(folder, template_path, &model->template);
-    if (result != STATUS_NOT_FOUND || template_path)
+    status result = chat_template_load(tokenizer_folder, options->chat_template, &model->template);
+    if (result != STATUS_NOT_FOUND || options->chat_template)
         return result;
     log_info("the checkpoint has no chat template; to chat, give one with --chat-template");
     return STATUS_OK;
 }
 
-status openai_model_load(const char *root, const option_list *names, const char *folder,
-                         const char *template_path, const char *generation_config,
-                         openai_model **out)
+status openai_model_check_options(const openai_model_options *options)
+{
+    if (options->auto_tool_choice && options->tool_style == CHAT_TOOLS_NONE)
+        return FAIL(STATUS_INVALID, "--enable-auto-tool-choice needs --tool-call-parser, which "
+                                    "says how the model writes a call: hermes for Qwen");
+    openai_error error = {0};
+    read_defaults(&(openai_model){.sampling = NEUTRAL}, options->generation_overrides, &error);
+    if (error.code)
+        return FAIL(STATUS_INVALID, "--override-generation-config: %s", error.message);
+    if (options->max_logprobs > TOKEN_MAX_TOP)
+        log_warning("--max-logprobs is taken as %d, the most that baton reports; a request for "
+                    "more gets 400",
+                    TOKEN_MAX_TOP);
+    return STATUS_OK;
+}
+
+static struct openai_seeds *create_seeds(uint32_t seed)
+{
+    struct openai_seeds *seeds = mem_alloc(1, sizeof *seeds);
+    if (seed == OPTION_AUTO)
+        crypto_shorthash_keygen(seeds->key);
+    else
+        memcpy(seeds->key, &seed, sizeof seed);
+    return seeds;
+}
+
+status openai_model_load(const openai_model_options *options, const char *folder,
+                         const char *tokenizer_folder, openai_model **out)
 {
     if (sodium_init() < 0)
         return FAIL(STATUS_SYSTEM, "libsodium cannot start");
     openai_model *model = mem_alloc(1, sizeof *model);
     *model = (openai_model){
-        .root = root,
-        .names = names,
+        .root = options->root,
+        .names = &options->names,
         .created = time(NULL),
-        .sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
-        .max_tokens = UINT32_MAX,
-        .max_logprobs = TOKEN_MAX_TOP,
+        .sampling = NEUTRAL,
+        .reasoning_style = options->reasoning_style,
+        .tool_style = options->tool_style,
+        .auto_tool_choice = options->auto_tool_choice,
+        .template_variables = options->template_variables,
+        .max_logprobs = MIN(options->max_logprobs, TOKEN_MAX_TOP),
+        .seeds = create_seeds(options->seed),
     };
-    status result = load(model, folder, template_path, generation_config);
+    status result = load(model, options, folder, tokenizer_folder);
     if (result == STATUS_OK)
         *out = model;
     else
@@ -136,14 +200,14 @@ void openai_model_destroy(openai_model *model)
     if (model->tokenizer)
         tokenizer_destroy(model->tokenizer);
     free(model->eos.ids);
+    free(model->seeds);
     free(model);
 }
 
 uint64_t openai_model_draw_seed(const openai_model *model)
 {
-    (void)model;
-    uint64_t seed;
-    randombytes_buf(&seed, sizeof seed);
+    uint64_t seed, index = atomic_fetch_add(&model->seeds->drawn_count, 1);
+    crypto_shorthash((uint8_t *)&seed, (const uint8_t *)&index, sizeof index, model->seeds->key);
     return seed;
 }
 

@@ -11,6 +11,21 @@
 #include "router/cluster/cluster.h"
 #include "router/openai/field.h"
 
+/* What the flags say of it. */
+typedef struct {
+    const char *root;              /* As the user typed it. */
+    option_list names;             /* At least one; replies use the first. */
+    const char *chat_template;     /* One to use instead of the checkpoint's, or NULL. */
+    const char *generation_config; /* "auto", "vllm" for neutral defaults, or a folder. */
+    /* Any of these may be NULL. The first two replace members of the checkpoint's files. */
+    cJSON *config_overrides, *generation_overrides, *template_variables;
+    chat_reasoning_style reasoning_style;
+    chat_tool_style tool_style;
+    bool auto_tool_choice;
+    uint32_t max_logprobs;
+    uint32_t seed; /* Or OPTION_AUTO. */
+} openai_model_options;
+
 typedef struct {
     const char *root;         /* As the user typed it. */
     const option_list *names; /* Replies use the first. */
@@ -29,16 +44,18 @@ typedef struct {
     cJSON *template_variables; /* Defaults for chat_template_kwargs, or NULL. */
     int32_t max_logprobs;
     uint64_t grammar_digest;
+    struct openai_seeds *seeds;
 } openai_model;
 
-/* A seed for a request that brings none. */
+/* A seed for a request that brings none. With --seed, each start gives the same series. */
 uint64_t openai_model_draw_seed(const openai_model *model);
 
-/* `root` and `names` must outlive the model. template_path may be NULL. generation_config is
- * "auto" for the checkpoint's defaults, "vllm" for neutral ones, or a folder that holds others. */
-status openai_model_load(const char *root, const option_list *names, const char *folder,
-                         const char *template_path, const char *generation_config,
-                         openai_model **out);
+/* Finds what is wrong with the flags alone, and notes what is not taken as given. */
+status openai_model_check_options(const openai_model_options *options);
+
+/* The options must outlive the model. The chat template goes with the tokenizer. */
+status openai_model_load(const openai_model_options *options, const char *folder,
+                         const char *tokenizer_folder, openai_model **out);
 void openai_model_destroy(openai_model *model);
 
 /* The workers' limits if there are any, else the declared ones. */

@@ -20,7 +20,8 @@ static bool parse(const buffer *words, const char *prefix, worker_options *value
         {"Workers", worker_engine_options, values, prefix, given},
         {.title = "Lists", .options = list_options, .target = &keys},
     };
-    option_command command = {"fuzz MODEL", "", &values->model, NULL, groups, COUNT_OF(groups)};
+    option_command command = {"fuzz MODEL",     "",  &values->model, NULL, groups,
+                              COUNT_OF(groups), NULL};
     int argc = (int)argz_count(words->data, words->size), exit_status = 0;
     char **argv = mem_alloc(argc + 1, sizeof *argv);
     argz_extract(words->data, words->size, argv);

@@ -39,7 +39,12 @@ void byte_model_write(const char *folder)
 
 const openai_model *byte_model(void)
 {
-    static const option_list names = {{"bytes"}, 1};
+    static const openai_model_options options = {
+        .root = "bytes",
+        .names = {{"bytes"}, 1},
+        .generation_config = "auto",
+        .max_logprobs = TOKEN_MAX_TOP,
+    };
     static openai_model *model;
     if (model)
         return model;
@@ -48,7 +53,7 @@ const openai_model *byte_model(void)
     if (scratch_create(&folder) != 0)
         abort();
     byte_model_write(folder);
-    if (openai_model_load("bytes", &names, folder, NULL, "auto", &model) != STATUS_OK) {
+    if (openai_model_load(&options, folder, folder, &model) != STATUS_OK) {
         fprintf(stderr, "%s\n", status_message());
         abort();
     }

@@ -52,7 +52,8 @@ static int parse(const char *line)
         {.title = "Plain", .options = table, .target = &plain},
         {.title = "Pool", .options = table, .target = &pool, .prefix = "pool-", .given = &given},
     };
-    option_command command = {"test MODEL", "A test.", &model, NULL, groups, COUNT_OF(groups)};
+    option_command command = {"test MODEL", "A test.",        &model, NULL,
+                              groups,       COUNT_OF(groups), NULL};
     int exit_status;
     return options_parse(&command, argc, argv, &exit_status) ? -1 : exit_status;
 }

@@ -1,0 +1,45 @@
+/* options_private.h: what the files of options.h share. */
+#ifndef BASE_OPTIONS_PRIVATE_H
+#define BASE_OPTIONS_PRIVATE_H
+
+#include "base/json.h"
+#include "base/options.h"
+
+enum { OPTION_NAME_SIZE = 64, OPTION_SHORT_NAME = 3 /* Shown with one dash, up to this long. */ };
+
+typedef struct {
+    const option_group *group;
+    const option *row;
+    bool negated;
+} option_match;
+
+static inline bool option_is_foreign(const option *row)
+{
+    return row->type == OPTION_IGNORED || row->type == OPTION_REFUSED;
+}
+
+static inline bool option_is_switch(const option *row)
+{
+    return row->type == OPTION_SWITCH || (option_is_foreign(row) && !row->value);
+}
+
+/* options_name.c */
+
+/* The place of a word among "a|b|c", or -1. */
+int options_word_index(const char *words, const char *word);
+
+/* Looks up a name that has neither underscores nor leading dashes. */
+bool options_find(const option_command *command, const char *name, bool has_one_dash,
+                  option_match *out);
+
+/* Fails, with the nearest flag if one is near. */
+status options_unknown(const option_command *command, const char *typed, const char *name);
+
+/* options_value.c. A failure says only what to give instead. */
+
+status options_store(const option *row, const char *text, arena *memory, void *field);
+
+/* Sets the member at a path such as "a.b", to JSON or else to a string. */
+status options_store_member(const char *path, const char *text, cJSON **object);
+
+#endif

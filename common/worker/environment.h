@@ -1,0 +1,16 @@
+/* environment.h: the variables of vLLM's that a worker heeds where no flag says otherwise. */
+#ifndef WORKER_ENVIRONMENT_H
+#define WORKER_ENVIRONMENT_H
+
+#include "worker/options.h"
+
+#define WORKER_POOL_VARIABLE "VLLM_CPU_KVCACHE_SPACE"
+
+/* The size of a KV pool on the CPU, or 0. */
+status worker_environment_pool_bytes(uint64_t *size_bytes);
+
+/* Fills in --kv-listen, or --kv-advertise beside a wildcard, from VLLM_HOST_IP or else
+ * GLOO_SOCKET_IFNAME. Without the cluster key, only a loopback address counts. */
+status worker_environment_address(worker_options *options);
+
+#endif
