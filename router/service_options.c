@@ -32,8 +32,8 @@ const option service_http_options[] = {
 };
 
 const option service_reply_options[] = {
-    {"chat-template", "FILE", NULL, "A Jinja template to use instead of the model's.", OPTION_TEXT,
-     FIELD(model.chat_template)},
+    {"chat-template", "FILE", NULL, "A Jinja template to use instead of the model's, or its text.",
+     OPTION_TEXT, FIELD(model.chat_template)},
     {"default-chat-template-kwargs", "JSON", NULL,
      "The template's variables, where a request's chat_template_kwargs does not set them.",
      OPTION_OBJECT, FIELD(model.template_variables)},

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "grammar/grammar.h"
 
 static const char GENERATION_FILE[] = "generation_config.json";
 
@@ -110,6 +111,7 @@ static status load_config(openai_model *model, const char *folder, const cJSON *
 static status load_tokenizer(openai_model *model, const char *folder)
 {
     TRY(tokenizer_load(folder, &model->tokenizer));
+    model->grammar_digest = grammar_digest(model->tokenizer);
     uint32_t eos = tokenizer_role(model->tokenizer, "eos_token");
     if (eos != TOKENIZER_NONE)
         token_list_append(&model->eos, eos);
