@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "router/openai/tools.h"
 
 /* These helpers fail with a message that reads on from "messages[N]". */
 
@@ -138,6 +139,10 @@ static void normalise_all(cJSON *messages, openai_error *error)
                       "'messages' must be an array of at least one message.");
         return;
     }
+    int count = cJSON_GetArraySize(messages);
+    if (count > OPENAI_MAX_MESSAGES)
+        openai_refuse(error, 400, "messages", "'messages' has %d entries, and the limit is %d.",
+                      count, OPENAI_MAX_MESSAGES);
     size_t index = 0, values_left = OPENAI_MAX_VALUES;
     for (cJSON *message = messages->child; message && !error->code; message = message->next) {
         if (normalise(message, &values_left) != STATUS_OK)
@@ -146,13 +151,33 @@ static void normalise_all(cJSON *messages, openai_error *error)
     }
 }
 
-static const cJSON *read_tools(const cJSON *body, openai_error *error)
+static void supply(cJSON *variables, const char *name, const cJSON *value)
 {
-    const cJSON *tools = openai_field(body, "tools", cJSON_Array, error), *tool;
-    cJSON_ArrayForEach (tool, tools)
-        if (!cJSON_IsString(json_get(json_get(tool, "function"), "name")))
-            openai_refuse(error, 400, "tools", "Each of 'tools' needs a 'function' with a 'name'.");
-    return tools && tools->child ? tools : NULL;
+    if (!value || json_get(variables, name))
+        return;
+    cJSON_DeleteItemFromObjectCaseSensitive(variables, name);
+    cJSON_AddItemToObject(variables, name, cJSON_Duplicate(value, true));
+}
+
+/* Fills in `chat_template_kwargs`: from the request's other fields, then from the server's. */
+static const cJSON *read_variables(const openai_model *model, cJSON *body, openai_error *error)
+{
+    cJSON *variables = (cJSON *)openai_field(body, "chat_template_kwargs", cJSON_Object, error);
+    if (!variables) {
+        cJSON_DeleteItemFromObjectCaseSensitive(body, "chat_template_kwargs");
+        variables = cJSON_AddObjectToObject(body, "chat_template_kwargs");
+    }
+    supply(variables, "documents", openai_field(body, "documents", cJSON_Array, error));
+    const cJSON *effort = openai_field(body, "reasoning_effort", cJSON_String, error), *item;
+    if (effort) {
+        cJSON thinks = {.type =
+                            strcmp(effort->valuestring, "none") != 0 ? cJSON_True : cJSON_False};
+        supply(variables, "reasoning_effort", effort);
+        supply(variables, "enable_thinking", &thinks);
+    }
+    cJSON_ArrayForEach (item, model->template_variables)
+        supply(variables, item->string, item);
+    return variables;
 }
 
 void openai_render_messages(const openai_model *model, cJSON *body, buffer *prompt,
@@ -160,8 +185,8 @@ void openai_render_messages(const openai_model *model, cJSON *body, buffer *prom
 {
     normalise_all(member(body, "messages"), error);
     chat_input input = {.messages = json_get(body, "messages")};
-    input.tools = read_tools(body, error);
-    input.variables = openai_field(body, "chat_template_kwargs", cJSON_Object, error);
+    input.tools = openai_tools_read(body, error);
+    input.variables = read_variables(model, body, error);
     input.continue_final_message = openai_field_bool(body, "continue_final_message", false, error);
     input.add_generation_prompt =
         openai_field_bool(body, "add_generation_prompt", !input.continue_final_message, error);

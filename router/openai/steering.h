@@ -9,6 +9,7 @@
 typedef struct {
     buffer program; /* See grammar.h. */
     chat_parsing parsing;
+    uint8_t call_seed[16]; /* The ids of its calls follow from this. */
 } openai_steering;
 
 /* Reads `tools`, `tool_choice` and format.h's fields, and points the rules at the grammar. `prompt`
