@@ -100,7 +100,9 @@ static const added_token *longest_at(const added_set *set, const char *text, siz
 bool added_find(const added_set *set, const char *text, size_t size, size_t from,
                 added_match *match)
 {
-    for (size_t start = from, end; start < size; start = end) {
+    for (size_t start = from, end; set->count && start < size; start = end) {
+        while (start + 1 < size && !set->roots[(uint8_t)text[start]])
+            start++;
         end = start + 1;
         const added_token *token = longest_at(set, text, size, start, &end);
         if (!token || (token->single_word &&

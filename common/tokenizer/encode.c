@@ -1,4 +1,6 @@
 /* From text to ids. */
+#include <xxhash.h>
+
 #include "base/mem.h"
 #include "base/utf8.h"
 #include "tokenizer/nfc.h"
@@ -7,9 +9,22 @@
 /* NFC can triple a text, and BPE keeps positions in 31 bits. */
 enum { MAX_TEXT_BYTES = 256 << 20 };
 
+/* Most words of a text have come before, and their ids are in the list already. Nothing is kept
+ * between texts, so threads share nothing, and no request's time tells of another's words. */
+enum { TEXT_BYTES_PER_RECENT = 16, MAX_RECENT = 1 << 15 };
+
+typedef struct {
+    uint32_t first; /* Of its ids, counted from the text's first. */
+    uint8_t id_count, size;
+    char bytes[26];
+} recent_word;
+
 typedef struct {
     const tokenizer *tokenizer;
     token_list *out;
+    size_t first;        /* Where this text's ids start. */
+    recent_word *recent; /* By hash; a word takes the place of whichever was there. */
+    size_t recent_count;
     buffer normalized;
     bpe_scratch scratch;
 } encoder;
@@ -34,7 +49,20 @@ static void append_all(token_list *list, const token_list *more)
 static void encode_word(void *context, const char *word, size_t size)
 {
     encoder *e = context;
-    bpe_encode(&e->tokenizer->bpe, word, size, &e->scratch, e->out);
+    token_list *out = e->out;
+    recent_word *recent = &e->recent[XXH3_64bits(word, size) & (e->recent_count - 1)];
+    if (recent->size == size && memcmp(recent->bytes, word, size) == 0) {
+        for (size_t i = 0; i < recent->id_count; i++)
+            token_list_append(out, out->ids[e->first + recent->first + i]);
+        return;
+    }
+    size_t first = out->count;
+    bpe_encode(&e->tokenizer->bpe, word, size, &e->scratch, out);
+    if (size <= sizeof recent->bytes) {
+        *recent =
+            (recent_word){.first = first - e->first, .id_count = out->count - first, .size = size};
+        memcpy(recent->bytes, word, size);
+    }
 }
 
 static status encode_words(encoder *e, const char *text, size_t size)
@@ -81,15 +109,18 @@ status tokenizer_encode(const tokenizer *t, const char *text, size_t size, bool 
                         token_list *out)
 {
     TRY(check_text(text, size));
-    size_t count = out->count;
-    encoder e = {.tokenizer = t, .out = out};
+    encoder e = {.tokenizer = t, .out = out, .first = out->count, .recent_count = 1};
+    while (e.recent_count < MIN(size / TEXT_BYTES_PER_RECENT, MAX_RECENT))
+        e.recent_count *= 2;
+    e.recent = mem_alloc(e.recent_count, sizeof *e.recent);
     if (add_special)
         append_all(out, &t->before);
     status s = size ? encode_added(&e, &t->raw_added, text, size, encode_normalized) : STATUS_OK;
     if (add_special)
         append_all(out, &t->after);
     if (s != STATUS_OK)
-        out->count = count;
+        out->count = e.first;
+    free(e.recent);
     buffer_free(&e.normalized);
     bpe_scratch_free(&e.scratch);
     return s;

@@ -4,10 +4,15 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-enum {
-    FIRST_UNSTABLE = 0x300, /* Text made of lower characters is in normal form already. */
-    HANGUL_O_YAE = 0x11A7,  /* utf8proc deletes it after a syllable. Nothing composes with it. */
-};
+/* utf8proc deletes it after a syllable. Nothing composes with it. */
+enum { HANGUL_O_YAE = 0x11A7 };
+
+/* Characters below U+0300, all of whose bytes are below 0xCC, are in normal form, and join nothing
+ * that comes before them. */
+static bool is_stable(char first_byte)
+{
+    return (uint8_t)first_byte < 0xCC;
+}
 
 static bool is_mark(utf8proc_int32_t c)
 {
@@ -27,18 +32,14 @@ static status compose(buffer *out, const char *text, size_t size)
     return STATUS_OK;
 }
 
-status nfc_append(buffer *out, const char *text, size_t size)
+/* Normalizes from a character to the next stable one, or to the text's end, and says where that is.
+ */
+static status append_run(buffer *out, const char *text, size_t size, size_t start, size_t *end)
 {
-    size_t start = 0, mark_count = 0;
-    bool stable = true;
-    for (size_t at = 0, step; at < size; at += step) {
+    size_t at = start, mark_count = 0;
+    for (size_t step; at < size && (at == start || !is_stable(text[at])); at += step) {
         utf8proc_int32_t c;
         step = utf8proc_iterate((const utf8proc_uint8_t *)text + at, size - at, &c);
-        if (c < FIRST_UNSTABLE) {
-            mark_count = 0;
-            continue;
-        }
-        stable = false;
         mark_count = is_mark(c) ? mark_count + 1 : 0;
         if (mark_count > NFC_MAX_MARKS)
             return FAIL(STATUS_INVALID,
@@ -49,8 +50,26 @@ status nfc_append(buffer *out, const char *text, size_t size)
             start = at;
         }
     }
-    if (!stable)
-        return compose(out, text + start, size - start);
-    buffer_append(out, text, size);
+    *end = at;
+    return compose(out, text + start, at - start);
+}
+
+/* utf8proc takes longer than all the rest of encoding, so it sees only what might change. */
+status nfc_append(buffer *out, const char *text, size_t size)
+{
+    size_t done = 0;
+    for (size_t at = 0; at < size;) {
+        if (is_stable(text[at])) {
+            at++;
+            continue;
+        }
+        /* A mark may join the character before it. */
+        while (at > done && (text[--at] & 0xC0) == 0x80)
+            continue;
+        buffer_append(out, text + done, at - done);
+        TRY(append_run(out, text, size, at, &done));
+        at = done;
+    }
+    buffer_append(out, text + done, size - done);
     return STATUS_OK;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include <cmocka.h>
+#include <utf8proc.h>
 
 #include "base/json.h"
 #include "base/mem.h"
@@ -226,6 +227,55 @@ static void normalizes_round_the_faults_of_utf8proc(void **state)
     }
 }
 
+static void normalizing_by_runs_equals_normalizing_at_once(void **state)
+{
+    (void)state;
+    static const char *const parts[] = {"a",      "e ",     "<",      "é",      "\u02ff",
+                                        "\u0300", "\u0323", "\u0338", "\u0344", "\u212b",
+                                        "\u1100", "\u1161", "\u11a8", "😀"};
+    dice d = {7};
+    for (int round = 0; round < 2000; round++) {
+        buffer text = {0}, found = {0};
+        for (uint32_t i = dice_between(&d, 1, 8); i > 0; i--)
+            buffer_puts(&text, parts[dice_below(&d, COUNT_OF(parts))]);
+        assert_int_equal(nfc_append(&found, text.data, text.size), STATUS_OK);
+        char *whole = (char *)utf8proc_NFC((const utf8proc_uint8_t *)text.data);
+        assert_string_equal(found.data, whole);
+        free(whole);
+        buffer_free(&text);
+        buffer_free(&found);
+    }
+}
+
+/* Words of every size round the longest that is remembered, in tables that they crowd. */
+static void a_word_that_comes_again_has_the_same_ids(void **state)
+{
+    (void)state;
+    load((recipe){0});
+    dice d = {8};
+    for (int round = 0; round < 200; round++) {
+        buffer text = {0};
+        token_list together = {0}, apart = {0};
+        token_list_append(&together, 'x');
+        token_list_append(&apart, 'x');
+        for (int i = 0; i <= round; i++) {
+            size_t start = text.size;
+            buffer_printf(&text, " %.*s%c", (int)dice_below(&d, 29),
+                          "abcaaaabcxaaabbcabcaaaaaabcab", "abc"[dice_below(&d, 3)]);
+            assert_int_equal(
+                tokenizer_encode(loaded, text.data + start, text.size - start, false, &apart),
+                STATUS_OK);
+        }
+        assert_int_equal(tokenizer_encode(loaded, text.data, text.size, false, &together),
+                         STATUS_OK);
+        assert_int_equal(together.count, apart.count);
+        assert_memory_equal(together.ids, apart.ids, apart.count * sizeof *apart.ids);
+        free(together.ids);
+        free(apart.ids);
+        buffer_free(&text);
+    }
+}
+
 static void refuses_by_name(void **state)
 {
     (void)state;
@@ -346,6 +396,8 @@ int main(void)
         cmocka_unit_test(roles_come_by_name_in_any_form),
         cmocka_unit_test(there_is_one_bos_whoever_asks_for_it),
         cmocka_unit_test(normalizes_round_the_faults_of_utf8proc),
+        cmocka_unit_test(normalizing_by_runs_equals_normalizing_at_once),
+        cmocka_unit_test(a_word_that_comes_again_has_the_same_ids),
         cmocka_unit_test(refuses_by_name),
         cmocka_unit_test(any_text_comes_back_whole),
         cmocka_unit_test(streaming_equals_decoding_at_once),
