@@ -3,6 +3,9 @@
 #include "base/mem.h"
 #include "tokenizer/fields.h"
 
+/* A window's symbols and heap stay in the cache. The margin spans several of the longest tokens. */
+enum { WINDOW_BYTES = 4096, MARGIN_BYTES = 512 };
+
 typedef struct bpe_merge {
     uint32_t left, right, result;
     uint32_t rank; /* From 1; 0 marks an empty slot. */
@@ -12,6 +15,7 @@ typedef struct bpe_merge {
 typedef struct bpe_symbol {
     uint32_t id; /* TOKENIZER_NONE once it has been merged away. */
     int32_t previous, next;
+    uint32_t offset; /* Of its first byte. */
 } bpe_symbol;
 
 /* A merge that was possible when it was queued. */
@@ -172,7 +176,7 @@ static int32_t lay_out(const bpe *b, const char *word, size_t size, bpe_scratch 
             id = b->unknown_id;
         after_unknown = unknown;
         if (id != TOKENIZER_NONE) {
-            w->symbols[count] = (bpe_symbol){id, count - 1, count + 1};
+            w->symbols[count] = (bpe_symbol){id, count - 1, count + 1, i};
             count++;
         }
     }
@@ -181,15 +185,9 @@ static int32_t lay_out(const bpe *b, const char *word, size_t size, bpe_scratch 
     return count;
 }
 
-void bpe_encode(const bpe *b, const char *word, size_t size, bpe_scratch *scratch, token_list *out)
+/* Makes every merge, the lowest rank first. Returns the first symbol, or -1 if there is none. */
+static int32_t merge_all(const bpe *b, const char *word, size_t size, bpe_scratch *scratch)
 {
-    uint32_t whole =
-        b->ignore_merges ? vocabulary_find_bytes(b->vocabulary, word, size) : TOKENIZER_NONE;
-    if (whole != TOKENIZER_NONE) {
-        token_list_append(out, whole);
-        return;
-    }
-
     int32_t count = lay_out(b, word, size, scratch);
     bpe_symbol *symbols = scratch->symbols;
     for (int32_t i = 0; i < count; i++)
@@ -211,8 +209,51 @@ void bpe_encode(const bpe *b, const char *word, size_t size, bpe_scratch *scratc
         offer(b, scratch, left->previous);
         offer(b, scratch, candidate.position);
     }
-    for (int32_t i = count > 0 ? 0 : -1; i >= 0; i = symbols[i].next)
-        token_list_append(out, symbols[i].id);
+    return count > 0 ? 0 : -1;
+}
+
+/* Tokens are a word's encoding if each two neighbours are the encoding of their own bytes: the
+ * first merge across a border would happen in that pair too. So windows may be joined at a token
+ * that both have. False if two windows disagree, as what follows has changed a whole margin. */
+static bool encode_windows(const bpe *b, const char *word, size_t size, size_t window_bytes,
+                           bpe_scratch *scratch, token_list *out)
+{
+    for (uint32_t joint = TOKENIZER_NONE;;) {
+        int32_t i = merge_all(b, word, MIN(size, window_bytes), scratch);
+        const bpe_symbol *symbols = scratch->symbols;
+        if (joint != TOKENIZER_NONE && symbols[0].id != joint)
+            return false;
+        if (size <= window_bytes) {
+            for (; i >= 0; i = symbols[i].next)
+                token_list_append(out, symbols[i].id);
+            return true;
+        }
+        for (; i >= 0 && symbols[i].next >= 0 &&
+               symbols[symbols[i].next].offset <= window_bytes - MARGIN_BYTES;
+             i = symbols[i].next)
+            token_list_append(out, symbols[i].id);
+        if (i <= 0)
+            return false;
+        joint = symbols[i].id;
+        word += symbols[i].offset;
+        size -= symbols[i].offset;
+    }
+}
+
+void bpe_encode(const bpe *b, const char *word, size_t size, bpe_scratch *scratch, token_list *out)
+{
+    uint32_t whole =
+        b->ignore_merges ? vocabulary_find_bytes(b->vocabulary, word, size) : TOKENIZER_NONE;
+    if (whole != TOKENIZER_NONE) {
+        token_list_append(out, whole);
+        return;
+    }
+
+    size_t count = out->count;
+    if (!encode_windows(b, word, size, WINDOW_BYTES, scratch, out)) {
+        out->count = count;
+        encode_windows(b, word, size, size, scratch, out);
+    }
 }
 
 void bpe_scratch_free(bpe_scratch *scratch)

@@ -1,4 +1,5 @@
-/* bpe.h: byte-pair encoding of one word, in O(n log n), as a word may be a megabyte of spaces. */
+/* bpe.h: byte-pair encoding of one word, which may be a megabyte of spaces. That takes linear time
+ * and little memory, or O(n log n) for a word in which one merge decides another far away. */
 #ifndef TOKENIZER_BPE_H
 #define TOKENIZER_BPE_H
 

@@ -117,6 +117,31 @@ static void a_missing_byte_is_dropped_or_unknown(void **state)
     EXPECT("axybz", 0, 3, 1, 3);
 }
 
+static void a_long_word_has_no_seams(void **state)
+{
+    (void)state;
+    /* The dropped bytes put any distance between merges that depend on each other. */
+    load((recipe){.model = "'vocab':{'a':0,'b':1,'c':2,'bc':3,'abc':4},'merges':['b c','a bc'],"});
+    dice d = {9};
+    for (int round = 0; round < 100; round++) {
+        buffer text = {0};
+        token_list ids = {0};
+        for (uint32_t i = dice_between(&d, 1, 5000); i > 0; i--) {
+            bool whole = dice_one_in(&d, 2);
+            buffer_puts(&text, whole ? "ab" : "ac");
+            for (uint32_t gap = dice_one_in(&d, 2000) ? dice_below(&d, 5000) : 0; gap > 0; gap--)
+                buffer_putc(&text, 'x');
+            buffer_puts(&text, whole ? "c" : "");
+            token_list_append(&ids, whole ? 4 : 0);
+            if (!whole)
+                token_list_append(&ids, 2);
+        }
+        check_ids(text.data, true, ids.ids, ids.count);
+        free(ids.ids);
+        buffer_free(&text);
+    }
+}
+
 static void patterns_cut_in_a_chain(void **state)
 {
     (void)state;
@@ -390,6 +415,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_by_rank_then_from_the_left),
         cmocka_unit_test(a_missing_byte_is_dropped_or_unknown),
+        cmocka_unit_test(a_long_word_has_no_seams),
         cmocka_unit_test(patterns_cut_in_a_chain),
         cmocka_unit_test(added_tokens_obey_their_flags),
         cmocka_unit_test(the_vocabulary_grows_for_added_tokens),
