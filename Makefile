@@ -5,6 +5,7 @@
 # make test-rdma  the transports' suite and a split request over this host's RDMA device
 # make test-clients  LangChain, LiteLLM, lm_eval, promtool and vLLM's benchmark against baton
 # make gpu-check  checks and times the CUDA back end on a GPU; gpu-check-folder only builds that
+# make flag-docs  rewrites docs/flags.md from the option tables
 # make lint, make format, make install PREFIX=DIR, make clean
 
 MODEL  ?= HuggingFaceTB/SmolLM2-360M-Instruct
@@ -53,7 +54,7 @@ UNITS    := $(patsubst tests/unit/%.c,%,$(wildcard tests/unit/*.c))
 FUZZERS  := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
 
 .PHONY: all run install clean packages test-packages lint-packages test test-long test-unit \
-        test-fuzz test-e2e lint tidy format
+        test-fuzz test-e2e flag-docs lint tidy format
 
 .DEFAULT_GOAL := all
 include common/compute/cuda/build.mk $(wildcard kvtransfer/*/build.mk)
@@ -150,6 +151,9 @@ fuzz-%: build/fuzz/bin/%
 
 test-e2e: all emulated $(VENV)/ready
 	$(VENV)/bin/pytest tests $(PYTEST_ARGS)
+
+flag-docs: $(PROGRAMS) $(VENV)/ready
+	$(VENV)/bin/python tests/flag_reference.py
 
 lint: tidy $(VENV)/ready | lint-packages
 	clang-format --dry-run --Werror $(C_FILES)
