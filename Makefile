@@ -23,7 +23,8 @@ MAKEFLAGS += --no-print-directory --no-builtin-rules
 BUILD_PACKAGES := gcc libc6-dev ca-certificates libcjson-dev libcurl4-openssl-dev libevent-dev \
                   libhwloc-dev libmsgpack-dev libpcre2-dev libsodium-dev libssl-dev \
                   libutf8proc-dev libxxhash-dev libyaml-dev libzmq3-dev
-TEST_PACKAGES  := clang g++ iproute2 libclang-rt-dev libcmocka-dev libsimde-dev python3-venv
+TEST_PACKAGES  := clang g++ iproute2 json-schema-test-suite libclang-rt-dev libcmocka-dev \
+                  libsimde-dev python3-venv
 LINT_PACKAGES  := clang-format clang-tidy shellcheck
 
 # Without contraction the compiler fuses no multiply and add of its own accord, so the source
@@ -100,6 +101,8 @@ $(eval $(call flavour,release,$$(CC) $$(CFLAGS),packages))
 $(eval $(call flavour,asan,$$(CC) $$(SANITIZE),test-packages))
 $(eval $(call flavour,fuzz,clang $$(SANITIZE) -fsanitize=fuzzer-no-link,test-packages))
 $(patsubst %.c,build/release/%.o,$(filter tests/%.c,$(C_FILES))): | test-packages
+# The assembler includes these, so the compiler does not list them.
+$(foreach f,release asan fuzz,build/$f/router/http/openapi.o): $(wildcard router/http/*.json)
 -include $(shell find build -path $(VENV) -prune -o -name venv -prune -o -name '*.d' -print 2>/dev/null)
 
 build/bin/baton:       build/release/router/main.o  build/release/libbaton.a
@@ -115,7 +118,7 @@ build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/l
 	@mkdir -p $(@D)
 	@clang $(SANITIZE) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
 
-include $(patsubst %,tests/%/build.mk,emulator gpu clients conformance fabric rdma sim)
+include $(patsubst %,tests/%/build.mk,emulator gpu clients conformance fabric rdma schema sim)
 
 $(VENV)/ready: tests/requirements.txt | test-packages
 	@echo "Installing the tests' Python packages into $(VENV)"
