@@ -37,10 +37,13 @@ typedef struct {
     const char *error;         /* With TOKEN_FINISH_ERROR: what to tell the client. */
     bool is_transient;     /* With that too: the request was not at fault, and may be retried. */
     uint32_t cached_count; /* Prompt tokens that the prefix cache held. */
+    uint32_t index;        /* The request's, as a sequel; else 0. */
+    uint64_t worker;       /* With a token: the decode worker that drew it. */
 } cluster_output;
 
 /* Returns false to stop here, as on a stop string; the request is then gone. It may cancel other
- * requests, but not this one. It never runs inside cluster_submit or cluster_cancel. */
+ * requests, but not this one, and submit sequels unless it is told of an error. It never runs
+ * inside a call that submits or cancels. */
 typedef bool cluster_listener(void *user, const cluster_output *output);
 
 cluster *cluster_create(const cluster_config *config);
@@ -69,6 +72,21 @@ typedef struct {
  * worker is ready, or about to be. */
 status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
                       cluster_request **out);
+
+/* A further request of a client whose first has been taken. */
+typedef struct {
+    uint32_t index; /* Comes back with its output. Not 0. */
+    /* A decode worker that has just computed the same prompt, or 0. The request goes there while
+     * there is a place, as the worker's report of its cache may not have come yet. */
+    uint64_t home;
+} cluster_sequel;
+
+/* Is never refused, so the caller must keep few of them waiting. */
+cluster_request *cluster_submit_sequel(cluster *c, const cluster_order *order,
+                                       cluster_sequel sequel, uint64_t now_ns);
+
+/* Whether one more request would leave half of the queue to other clients. */
+bool cluster_has_spare_room(const cluster *c);
 
 /* Counts a request that the caller turned away, for either of those reasons. */
 void cluster_count_refusal(cluster *c, status why);

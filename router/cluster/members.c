@@ -121,7 +121,7 @@ static bool has_loaded_members(const cluster *c)
 
 static bool has_output(const cluster_request *r)
 {
-    return r->job->token_count > r->job->prompt_count || r->scored_count;
+    return r->job->token_count > r->job->prompt_count || r->scored_count || r->sequel.index;
 }
 
 /* An empty cluster takes any model, unless its router starts the workers. But a stray prefill

@@ -39,12 +39,20 @@ static bool may_split(const cluster *c, const cluster_request *r)
            r->strike_count < CLUSTER_MAX_STRIKES - 1;
 }
 
-/* Of all tokens but the last, which is a step like any other. Scoring reads no cache. */
+/* Scoring reads no cache. */
+static uint32_t held_by(const cluster_member *m, cluster_request *r)
+{
+    if (r->job->prompt_top_count != TOKEN_NO_LOGPROBS)
+        return 0;
+    if (m->id == r->sequel.home)
+        return (r->job->token_count - 1) / m->limits.page_tokens * m->limits.page_tokens;
+    return prefix_match(&m->cache, m->limits.page_tokens, r->job, &r->keys);
+}
+
+/* Of all tokens but the last, which is a step like any other. */
 static lack lack_of(const cluster_member *m, cluster_request *r)
 {
-    uint32_t held = r->job->prompt_top_count == TOKEN_NO_LOGPROBS
-                        ? prefix_match(&m->cache, m->limits.page_tokens, r->job, &r->keys)
-                        : 0;
+    uint32_t held = held_by(m, r);
     uint32_t count = r->job->token_count - 1 - held;
     return (lack){count, token_work(held, count, m->costs.parity_tokens)};
 }
@@ -136,6 +144,11 @@ static cluster_member *choose_decode(const cluster *c, cluster_request *r, lack 
         if (!may_ask(m, r, room))
             continue;
         lack its = lack_of(m, r);
+        /* However crowded, since there the prompt's pages are shared and take no more memory. */
+        if (m->id == r->sequel.home && held_by(m, r)) {
+            *lacking = its;
+            return m;
+        }
         double cost = decode_cost(m, r, its, least_crowd);
         if (is_better(cost, m, least, best))
             best = m, least = cost, *lacking = its;

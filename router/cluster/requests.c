@@ -12,6 +12,9 @@
 
 enum { SLOT_BITS = 24, SLOT_MASK = (1 << SLOT_BITS) - 1 };
 
+/* The door closes at so many requests, which leaves slots for their sequels. */
+enum { MAX_TAKEN = SLOT_MASK / 128 };
+
 void request_tell(const cluster_request *r, wire_role role, wire_message message)
 {
     message.request = r->id;
@@ -152,11 +155,32 @@ static uint32_t take_slot(cluster *c)
 }
 
 /* Requests may queue while workers have places, for credit or behind one that was refused. */
-static bool is_overloaded(const cluster *c)
+static bool has_queued(const cluster *c, uint32_t count)
 {
-    return (c->queued_count >= c->config.max_queued &&
-            c->queued_count - c->config.max_queued >= cluster_open_places(c)) ||
-           c->slot_count - c->free_slot_count > SLOT_MASK;
+    return c->queued_count >= count && c->queued_count - count >= cluster_open_places(c);
+}
+
+bool cluster_has_spare_room(const cluster *c)
+{
+    return !has_queued(c, c->config.max_queued / 2);
+}
+
+static cluster_request *enter(cluster *c, const cluster_order *order, cluster_sequel sequel)
+{
+    uint32_t slot = take_slot(c);
+    assert(slot <= SLOT_MASK);
+    cluster_request *r = c->slots[slot] = mem_alloc(1, sizeof *r);
+    r->id = ++c->arrival_count << SLOT_BITS | slot;
+    r->job = token_request_copy(order->request);
+    r->listener = order->listener;
+    r->user = order->user;
+    r->sequel = sequel;
+    r->is_on_trust = !sequel.index && !c->member_counts[DECODE][MEMBER_READY];
+    account_open(&r->account, order->name, order->arrived_ns);
+    r->account.choice_count = order->choice_count;
+    queue_add(c, r);
+    queue_dispatch(c);
+    return r;
 }
 
 status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
@@ -165,23 +189,18 @@ status cluster_submit(cluster *c, const cluster_order *order, uint64_t now_ns,
     c->now_ns = now_ns;
     if (!cluster_is_open(c))
         return FAIL(STATUS_NOT_FOUND, "no decode worker is ready; try again shortly");
-    if (is_overloaded(c))
+    if (has_queued(c, c->config.max_queued) || c->slot_count - c->free_slot_count >= MAX_TAKEN)
         return FAIL(STATUS_AGAIN, "%u requests are already waiting; try again shortly",
                     c->queued_count);
-
-    uint32_t slot = take_slot(c);
-    cluster_request *r = c->slots[slot] = mem_alloc(1, sizeof *r);
-    r->id = ++c->arrival_count << SLOT_BITS | slot;
-    r->job = token_request_copy(order->request);
-    r->listener = order->listener;
-    r->user = order->user;
-    r->is_on_trust = !c->member_counts[DECODE][MEMBER_READY];
-    account_open(&r->account, order->name, order->arrived_ns);
-    r->account.choice_count = order->choice_count;
-    queue_add(c, r);
-    queue_dispatch(c);
-    *out = r;
+    *out = enter(c, order, (cluster_sequel){0});
     return STATUS_OK;
+}
+
+cluster_request *cluster_submit_sequel(cluster *c, const cluster_order *order,
+                                       cluster_sequel sequel, uint64_t now_ns)
+{
+    c->now_ns = now_ns;
+    return enter(c, order, sequel);
 }
 
 void cluster_count_refusal(cluster *c, status why)
@@ -201,6 +220,8 @@ void cluster_cancel(cluster *c, cluster_request *r, uint64_t now_ns)
 static void deliver(cluster *c, cluster_request *r, cluster_output output)
 {
     output.cached_count = r->account.cached_count;
+    output.index = r->sequel.index;
+    output.worker = r->at[DECODE]->id;
     bool wanted = r->listener(r->user, &output);
     if (output.finish != TOKEN_FINISH_NONE)
         end(c, r, wanted || !output.token ? output.finish : TOKEN_FINISH_STOP);
@@ -213,7 +234,8 @@ static void fail(cluster *c, cluster_request *r, const char *error, bool is_tran
 {
     r->listener(r->user, &(cluster_output){.finish = TOKEN_FINISH_ERROR,
                                            .error = error,
-                                           .is_transient = is_transient});
+                                           .is_transient = is_transient,
+                                           .index = r->sequel.index});
     withdraw(r);
     end(c, r, TOKEN_FINISH_ERROR);
 }
@@ -234,6 +256,7 @@ static void on_admitted(cluster *c, cluster_request *r, const wire_message *mess
         handoff_end(r);
     stop_asking(c, r);
     r->was_refused = false;
+    r->sequel.home = 0;
     who_computes(r)->load.backlog += r->placement.work; /* Until the worker's own figure comes. */
     account_begin(&r->account, &c->stats, r->job, message, c->now_ns);
     if (grant.id)

@@ -90,6 +90,7 @@ struct cluster_request {
     prefix_chain *keys;
     cluster_listener *listener;
     void *user;
+    cluster_sequel sequel; /* Its home is forgotten once it has been admitted. */
 
     /* With no decode worker it is in the queue, through that role's entry. It has a prefill
      * worker from when one is chosen until the decode worker says how the hand-off ended. */

@@ -16,7 +16,8 @@ typedef struct {
     void *user;
 } http_batch_order;
 
-/* Fails as cluster_submit does. A batch that has been taken is not refused in part. */
+/* Fails as cluster_submit does. A batch that has been taken is not refused in part. A choice that
+ * fails ends all the others. The request and the response must outlive it. */
 status http_batch_start(cluster *workers, const http_batch_order *order, http_batch **out);
 void http_batch_cancel(http_batch *batch);
 

@@ -33,64 +33,19 @@ static void set_score(openai_choice *c, size_t index, const token_result *result
     memcpy(c->tops + index * top_stride(c), result->top, entry->top_count * sizeof *c->tops);
 }
 
-/* A text prompt is echoed as it was sent: without a BOS that the tokenizer added, and not
- * normalised. So its tokens only say how far to copy. */
-static void echo_original(openai_choice *c, uint32_t token, bool last, size_t *cursor)
+void openai_choice_init(openai_choice *c, const openai_request *request, const openai_echo *echo,
+                        uint32_t index)
 {
-    const tokenizer *t = c->request->model->tokenizer;
-    const buffer *original = &c->request->prompt.text;
-    size_t size, left = original->size - *cursor;
-    const char *bytes = tokenizer_bytes(t, token, &size);
-    if (tokenizer_is_special(t, token) &&
-        (size > left || memcmp(original->data + *cursor, bytes, size) != 0))
-        size = 0;
-    *cursor += last ? left : MIN(size, left);
-
-    size_t end = *cursor;
-    size_t start = c->text.bytes.size;
-    while (end > start && (original->data[end] & 0xc0) == 0x80)
-        end--;
-    buffer_append(&c->piece, original->data + start, end - start);
-}
-
-static void echo_prompt(openai_choice *c)
-{
-    const openai_prompt *prompt = &c->request->prompt;
-    tokenizer_stream stream = {0};
-    size_t cursor = 0;
-    for (size_t i = 0; i < prompt->ids.count; i++) {
-        openai_entry *entry = add_entry(c, prompt->ids.ids[i], c->echo_characters);
-        size_t size;
-        bool last = i + 1 == prompt->ids.count;
-        if (!prompt->given_as_ids) {
-            echo_original(c, entry->token, last, &cursor);
-        } else {
-            const char *bytes = tokenizer_bytes(c->request->model->tokenizer, entry->token, &size);
-            tokenizer_stream_push(&stream, bytes, size, &c->piece);
-            if (last)
-                tokenizer_stream_flush(&stream, &c->piece);
-        }
-        chat_text_append(&c->text, CHAT_CONTENT, c->piece.data, c->piece.size);
-        entry->text_end = c->text.bytes.size;
-        c->echo_characters += chat_count_characters(c->piece.data, c->piece.size);
-        buffer_truncate(&c->piece, 0);
-    }
-    c->echo_count = c->count;
-}
-
-void openai_choice_init(openai_choice *c, const openai_request *request, uint32_t index)
-{
-    *c = (openai_choice){.request = request, .index = index, .stop_token = TOKENIZER_NONE};
+    *c = (openai_choice){request, index, echo, .stop_token = TOKENIZER_NONE};
     chat_reply_init(&c->stages, request->stops, request->stop_count, request->keep_stop);
     c->parser = chat_parser_create(&request->steering.parsing);
     chat_text_append(&c->text, CHAT_CONTENT, request->lead.data, request->lead.size);
-    if (request->echo)
-        echo_prompt(c);
 }
 
 void openai_choice_free(openai_choice *c)
 {
-    chat_reply_free(&c->stages);
+    if (c->finish == TOKEN_FINISH_NONE)
+        chat_reply_free(&c->stages);
     chat_parser_destroy(c->parser);
     buffer_free(&c->piece);
     chat_text_free(&c->text);
@@ -100,13 +55,13 @@ void openai_choice_free(openai_choice *c)
 
 size_t openai_choice_output_count(const openai_choice *c, size_t end)
 {
-    return c->forgotten_count + end - MIN(end, c->echo_count);
+    return c->forgotten_count + end;
 }
 
 void openai_choice_forget(openai_choice *c)
 {
-    c->forgotten_count += c->count - c->echo_count;
-    c->count = c->echo_count = 0;
+    c->forgotten_count += c->count;
+    c->count = 0;
     chat_text_forget(&c->text);
 }
 
@@ -121,7 +76,7 @@ static void take_token(openai_choice *c, const token_result *result, bool is_sto
     const openai_request *r = c->request;
     const tokenizer *t = r->model->tokenizer;
     openai_entry *entry =
-        add_entry(c, result->token, c->echo_characters + c->stages.character_count);
+        add_entry(c, result->token, c->echo->character_count + c->stages.character_count);
     set_score(c, c->count - 1, result);
 
     size_t size;
@@ -140,15 +95,13 @@ static void take_token(openai_choice *c, const token_result *result, bool is_sto
 
 void openai_choice_take(openai_choice *c, const cluster_output *output)
 {
-    /* Nothing comes before the prompt's first token, so it has no score. */
-    if (output->score && c->scored_count + 1 < c->echo_count)
-        set_score(c, ++c->scored_count, output->score);
     if (output->token)
         take_token(c, output->token, output->finish == TOKEN_FINISH_STOP);
     if (output->finish != TOKEN_FINISH_NONE || c->stages.stopped_by) {
         chat_reply_finish(&c->stages, &c->piece);
         parse_piece(c);
         chat_parser_finish(c->parser, &c->text);
+        chat_reply_free(&c->stages); /* Its tables can be large, and a batch has many choices. */
     }
     c->finish = c->stages.stopped_by ? TOKEN_FINISH_STOP : output->finish;
 }

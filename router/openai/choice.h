@@ -4,7 +4,7 @@
 #define ROUTER_OPENAI_CHOICE_H
 
 #include "router/chat/reply.h"
-#include "router/openai/request.h"
+#include "router/openai/echo.h"
 
 typedef struct {
     uint32_t token;
@@ -18,23 +18,31 @@ typedef struct {
 typedef struct {
     const openai_request *request;
     uint32_t index;
-    chat_reply stages;
+    const openai_echo *echo; /* Comes before its own entries and text. */
+    chat_reply stages;       /* Only stopped_by outlasts its finish. */
     chat_parser *parser;
     buffer piece; /* On its way from the stages to the parser. */
     chat_text text;
-    openai_entry *entries; /* Those of an echoed prompt, then those of the output. */
+    openai_entry *entries; /* One for each token of output. */
     token_value *tops;     /* The request's top_count for each entry. */
     size_t count, capacity;
-    size_t echo_count, echo_characters, scored_count;
     size_t forgotten_count; /* Of output, before the first entry. */
     token_finish finish;
     uint32_t stop_token; /* The one of the client's that ended it, or TOKENIZER_NONE. */
 } openai_choice;
 
-void openai_choice_init(openai_choice *choice, const openai_request *request, uint32_t index);
+/* A part of a choice: tokens of its echo, then entries of its own. */
+typedef struct {
+    const openai_choice *choice;
+    size_t echo_first, echo_end;
+    size_t first, end;
+} openai_span;
+
+void openai_choice_init(openai_choice *choice, const openai_request *request,
+                        const openai_echo *echo, uint32_t index);
 void openai_choice_free(openai_choice *choice);
 
-/* Records a piece of output that is not an error. A stop string finishes the choice too. */
+/* Records a token or a finish, but no error. A stop string finishes the choice too. */
 void openai_choice_take(openai_choice *choice, const cluster_output *output);
 
 /* Tokens of output before the entry `end`, forgotten ones included. */

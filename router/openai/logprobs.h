@@ -4,7 +4,11 @@
 
 #include "router/openai/choice.h"
 
-/* Appends the value for the entries in [first, end); null if the request asked for none. */
-void openai_write_logprobs(const openai_choice *choice, size_t first, size_t end, buffer *json);
+/* Appends the value for a part of a choice; null if the request asked for none. */
+void openai_write_logprobs(openai_span span, buffer *json);
+
+/* Appends the value of "prompt_logprobs", for a request that asked for them. */
+void openai_write_prompt_logprobs(const openai_request *request, const openai_echo *echo,
+                                  buffer *json);
 
 #endif

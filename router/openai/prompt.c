@@ -1,5 +1,7 @@
 #include "router/openai/prompt.h"
 
+#include <string.h>
+
 #include "base/mem.h"
 #include "router/openai/messages.h"
 
@@ -14,38 +16,11 @@ const char *openai_prompt_field(bool chat)
     return chat ? "messages" : "prompt";
 }
 
-static void read_prompt_field(const cJSON *body, openai_prompt *prompt, openai_error *error)
-{
-    const cJSON *value = json_get(body, "prompt");
-    if (cJSON_IsArray(value) && (cJSON_IsString(value->child) || cJSON_IsArray(value->child))) {
-        value = value->child;
-        if (value->next)
-            openai_refuse(error, 400, "prompt",
-                          "A 'prompt' that lists several prompts is not supported. Send a request "
-                          "for each.");
-    }
-    prompt->given_as_ids = cJSON_IsArray(value) && value->child;
-    if (cJSON_IsString(value))
-        json_append_bytes(&prompt->text, value->valuestring);
-    else if (prompt->given_as_ids)
-        openai_read_ids(value, "prompt", &prompt->ids, error);
-    else
-        openai_refuse(error, 400, "prompt",
-                      "'prompt' must be a string, or an array of at least one token id.");
-}
-
-void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
-                        openai_prompt *prompt, openai_error *error)
+static void encode(const openai_model *model, const cJSON *body, bool chat, uint32_t max_context,
+                   openai_prompt *prompt, openai_error *error)
 {
     /* A chat template writes its own BOS. */
     bool add_special = openai_field_bool(body, "add_special_tokens", !chat, error);
-    if (error->code)
-        return;
-    if (chat)
-        openai_render_messages(model, body, &prompt->text, error);
-    else
-        read_prompt_field(body, prompt, error);
-
     const buffer *text = &prompt->text;
     size_t fewest_tokens = text->size / model->longest_token_bytes;
     if (max_context && fewest_tokens >= max_context && text->size > ALWAYS_COUNT_BYTES)
@@ -56,6 +31,47 @@ void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint3
                          &prompt->ids) != STATUS_OK)
         openai_refuse(error, 400, openai_prompt_field(chat), "'%s' cannot be tokenized: %s.",
                       openai_prompt_field(chat), status_message());
+}
+
+void openai_prompt_read_item(const openai_model *model, const cJSON *body, const cJSON *item,
+                             uint32_t max_context, openai_prompt *prompt, openai_error *error)
+{
+    if (error->code)
+        return;
+    prompt->given_as_ids = cJSON_IsArray(item) && item->child;
+    if (cJSON_IsString(item))
+        json_append_bytes(&prompt->text, item->valuestring);
+    else if (prompt->given_as_ids)
+        openai_read_ids(item, "prompt", &prompt->ids, error);
+    else
+        openai_refuse(error, 400, "prompt",
+                      "'prompt' must be a string, an array of at least one token id, or an array "
+                      "of those.");
+    encode(model, body, false, max_context, prompt, error);
+}
+
+void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
+                        openai_prompt *prompt, openai_error *error)
+{
+    if (!chat) {
+        openai_prompt_read_item(model, body, json_get(body, "prompt"), max_context, prompt, error);
+        return;
+    }
+    openai_has_at_most(json_get(body, "messages"), OPENAI_MAX_MESSAGES, "messages", error);
+    if (!error->code)
+        openai_render_messages(model, body, &prompt->text, error);
+    encode(model, body, true, max_context, prompt, error);
+}
+
+void openai_prompt_truncate(openai_prompt *prompt, size_t token_count)
+{
+    token_list *list = &prompt->ids;
+    if (list->count <= token_count)
+        return;
+    memmove(list->ids, list->ids + list->count - token_count, token_count * sizeof *list->ids);
+    list->ids = mem_resize(list->ids, token_count, sizeof *list->ids);
+    list->count = list->capacity = token_count;
+    prompt->is_truncated = true;
 }
 
 void openai_prompt_free(openai_prompt *prompt)

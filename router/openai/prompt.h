@@ -4,9 +4,12 @@
 
 #include "router/openai/model.h"
 
+enum { OPENAI_MAX_MESSAGES = 1 << 16 };
+
 /* A zeroed prompt is empty. */
 typedef struct {
     bool given_as_ids; /* There is then no text. */
+    bool is_truncated; /* The text then has more than the ids. */
     buffer text;
     token_list ids;
 } openai_prompt;
@@ -15,6 +18,13 @@ typedef struct {
  * possibly fit is refused without being tokenized. Does nothing once there is an error. */
 void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
                         openai_prompt *prompt, openai_error *error);
+
+/* The same, for one of the several that `prompt` may list. */
+void openai_prompt_read_item(const openai_model *model, const cJSON *body, const cJSON *item,
+                             uint32_t max_context, openai_prompt *prompt, openai_error *error);
+
+/* Keeps the last so many tokens. */
+void openai_prompt_truncate(openai_prompt *prompt, size_t token_count);
 void openai_prompt_free(openai_prompt *prompt);
 
 /* The name of the field that holds the prompt. */

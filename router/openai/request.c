@@ -1,6 +1,8 @@
 #include "router/openai/request.h"
 
+#include <inttypes.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/mem.h"
@@ -42,9 +44,14 @@ static void read_stops(openai_request *r, const cJSON *body, openai_error *error
     r->ignore_eos = openai_field_bool(body, "ignore_eos", false, error);
 }
 
+static int32_t most_alternatives(const openai_request *r)
+{
+    return MIN(r->model->max_logprobs, TOKEN_MAX_TOP);
+}
+
 static int32_t read_top_count(const openai_request *r, const cJSON *body, openai_error *error)
 {
-    int32_t most = r->model->max_logprobs;
+    int32_t most = most_alternatives(r);
     if (!r->chat)
         return openai_field_integer(body, "logprobs", 0, most, TOKEN_NO_LOGPROBS, error);
     int32_t count = openai_field_integer(body, "top_logprobs", 0, most, 0, error);
@@ -61,7 +68,8 @@ static void read_sampling(openai_request *r, const cJSON *body, openai_error *er
     *sampling = r->model->sampling;
     openai_field_sampling(body, sampling, error);
     sampling->top_count = read_top_count(r, body, error);
-    if (json_get(body, "seed"))
+    r->has_seed = json_get(body, "seed");
+    if (r->has_seed)
         sampling->seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0, error);
     else
         sampling->seed = openai_model_draw_seed(r->model);
@@ -75,6 +83,27 @@ static void read_salt(openai_request *r, const cJSON *body, openai_error *error)
     else if (salt)
         crypto_generichash(r->tokens.salt, sizeof r->tokens.salt, (const uint8_t *)salt,
                            strlen(salt), NULL, 0);
+}
+
+static void read_id(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const char *id = cJSON_GetStringValue(openai_field(body, "request_id", cJSON_String, error));
+    if (id && strlen(id) > OPENAI_MAX_ID_BYTES)
+        openai_refuse(error, 400, "request_id", "'request_id' is over %d bytes long.",
+                      OPENAI_MAX_ID_BYTES);
+    else if (id && *id)
+        r->id = mem_printf("%s", id);
+}
+
+static void read_choice_count(openai_request *r, const cJSON *body, openai_error *error)
+{
+    r->choice_count = openai_field_integer(body, "n", 1, OPENAI_MAX_N, 1, error);
+    /* 1 is OpenAI's default, which some clients send whatever n is. */
+    size_t best_of = openai_field_integer(body, "best_of", 1, OPENAI_MAX_N, 1, error);
+    if (best_of != 1 && best_of != r->choice_count)
+        openai_refuse(error, 400, "best_of",
+                      "'best_of' must equal 'n'. Ask for all the choices with 'logprobs', and pick "
+                      "among them.");
 }
 
 static void read_reply_form(openai_request *r, const cJSON *body, openai_error *error)
@@ -96,24 +125,122 @@ static void read_length(openai_request *r, const cJSON *body, openai_error *erro
     r->length_field =
         json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
     r->asked_tokens = openai_field_integer(body, r->length_field, least, INT64_MAX, -1, error);
-
-    /* Scoring is the only work that a worker can be given with no token to generate. */
-    r->tokens.prompt_top_count = r->echo ? r->tokens.sampling.top_count : TOKEN_NO_LOGPROBS;
-    if (r->asked_tokens == 0)
-        r->tokens.prompt_top_count = MAX(r->tokens.prompt_top_count, 0);
+    uint32_t fallback = MIN(r->model->max_tokens, r->chat ? UINT32_MAX : COMPLETION_DEFAULT_TOKENS);
+    r->wanted_tokens = r->asked_tokens < 0 ? fallback : MIN(r->asked_tokens, UINT32_MAX);
 }
 
-static void read_prompt(openai_request *r, cJSON *body, uint32_t max_context, openai_error *error)
+static void read_scoring(openai_request *r, const cJSON *body, openai_error *error)
 {
-    openai_prompt *prompt = &r->prompt;
-    openai_prompt_read(r->model, body, r->chat, max_context, prompt, error);
+    const char *name = "prompt_logprobs";
+    int32_t count =
+        openai_field_integer(body, name, 0, most_alternatives(r), TOKEN_NO_LOGPROBS, error);
+    if (r->stream && count > 0)
+        openai_refuse(error, 400, name,
+                      "A stream has no '%s'. Leave out 'stream', or use 'echo' with 'logprobs'.",
+                      name);
+    count = r->prompt_logprobs = r->stream ? TOKEN_NO_LOGPROBS : count;
+    if (r->echo)
+        count = MAX(count, r->tokens.sampling.top_count);
+    /* Scoring is the only work that a worker can be given with no token to generate. */
+    r->tokens.prompt_top_count = r->asked_tokens == 0 ? MAX(count, 0) : count;
+}
+
+/* How many tokens of each prompt to keep, or 0 for all. */
+static size_t read_truncation(const openai_request *r, const cJSON *body, uint32_t max_context,
+                              openai_error *error)
+{
+    const char *name = "truncate_prompt_tokens";
+    int64_t count = openai_field_integer(body, name, -1, INT32_MAX, 0, error);
+    if (count == 0 && json_get(body, name))
+        openai_refuse(error, 400, name, "'%s' must be at least 1, or -1 for all that fits.", name);
+    if (count >= 0 || max_context == 0)
+        return MAX(count, 0);
+
+    /* A chat with no limit of its own gets whatever the prompt leaves. */
+    int64_t reply = r->chat && r->asked_tokens < 0 ? 1 : MAX(r->wanted_tokens, 1);
+    if (reply >= max_context)
+        openai_refuse(error, 400, name,
+                      "'%s' is -1, but a reply of %" PRId64
+                      " tokens leaves no room for a prompt in "
+                      "a context of %u. Reduce '%s'.",
+                      name, reply, max_context, r->length_field);
+    return MAX(max_context - reply, 0);
+}
+
+void openai_request_blame_prompt(const openai_request *r, size_t index, openai_error *error)
+{
+    if (!error->code || r->prompt_count == 1)
+        return;
+    size_t length = strlen(error->message);
+    snprintf(error->message + length, sizeof error->message - length, " See prompt[%zu].", index);
+}
+
+/* Makes room for the prompts, and returns the first of a completion's. */
+static const cJSON *count_prompts(openai_request *r, const cJSON *body, openai_error *error)
+{
+    const cJSON *value = r->chat ? NULL : json_get(body, "prompt");
+    const cJSON *first = cJSON_IsArray(value) ? value->child : NULL;
+    bool is_batch = (cJSON_IsString(first) || cJSON_IsArray(first)) &&
+                    openai_has_at_most(value, OPENAI_MAX_PROMPTS, "prompt", error);
+    r->prompt_count = is_batch ? cJSON_GetArraySize(value) : 1;
+    r->prompts = mem_alloc(r->prompt_count, sizeof *r->prompts);
+    if (openai_request_count(r) > OPENAI_MAX_CHOICES)
+        openai_refuse(error, 400, "n",
+                      "%zu prompts and an 'n' of %zu make over %d choices. Split the request.",
+                      r->prompt_count, r->choice_count, OPENAI_MAX_CHOICES);
+    return is_batch ? first : value;
+}
+
+static void read_prompts(openai_request *r, cJSON *body, uint32_t max_context, openai_error *error)
+{
     const char *name = openai_prompt_field(r->chat);
-    if (!prompt->given_as_ids && prompt->text.size == 0)
-        openai_refuse(error, 400, name, "'%s' must not be empty.", name);
-    if (prompt->ids.count == 0)
-        openai_refuse(error, 400, name, "This model has no token for any of '%s'.", name);
-    r->tokens.tokens = prompt->ids.ids;
-    r->tokens.token_count = r->tokens.prompt_count = prompt->ids.count;
+    const cJSON *item = count_prompts(r, body, error);
+    size_t kept_count = read_truncation(r, body, max_context, error), token_count = 0;
+    uint32_t longest = kept_count ? 0 : max_context;
+    for (size_t i = 0; i < r->prompt_count && !error->code; i++, item = item ? item->next : NULL) {
+        openai_prompt *prompt = &r->prompts[i];
+        if (r->chat)
+            openai_prompt_read(r->model, body, true, longest, prompt, error);
+        else
+            openai_prompt_read_item(r->model, body, item, longest, prompt, error);
+        if (!prompt->given_as_ids && prompt->text.size == 0)
+            openai_refuse(error, 400, name, "'%s' must not be empty.", name);
+        if (prompt->ids.count == 0)
+            openai_refuse(error, 400, name, "This model has no token for any of '%s'.", name);
+        if (kept_count)
+            openai_prompt_truncate(prompt, kept_count);
+        if (max_context && prompt->ids.count >= max_context)
+            openai_prompt_refuse_length(r->chat, "", prompt->ids.count, max_context, error);
+        openai_request_blame_prompt(r, i, error);
+
+        token_count += prompt->ids.count;
+        if (token_count > OPENAI_MAX_PROMPT_TOKENS)
+            openai_refuse(error, 400, name, "'%s' has over %d tokens in all. Split the request.",
+                          name, OPENAI_MAX_PROMPT_TOKENS);
+    }
+}
+
+size_t openai_request_repeated_count(const openai_request *r)
+{
+    size_t token_count = 0;
+    for (size_t i = 0; i < r->prompt_count; i++)
+        token_count += r->prompts[i].ids.count;
+    size_t per_token = r->return_token_ids + (size_t)(r->prompt_logprobs + 1);
+    if (r->echo)
+        per_token += 1 + MAX(r->tokens.sampling.top_count, 0);
+    return token_count * per_token * r->choice_count;
+}
+
+/* A small body could otherwise ask for gigabytes that take no time to generate. */
+static void check_repeats(const openai_request *r, openai_error *error)
+{
+    size_t count = openai_request_repeated_count(r);
+    const char *name = r->choice_count > 1 ? "n" : "prompt";
+    if (openai_request_count(r) > 1 && count > OPENAI_MAX_REPEATED)
+        openai_refuse(error, 400, name,
+                      "The choices would give back %zu tokens and alternatives of their prompts, "
+                      "and the limit is %d. Reduce '%s', or split the request.",
+                      count, OPENAI_MAX_REPEATED, name);
 }
 
 /* A chat's echo repeats only what the assistant had begun to say. Rendering has made the content a
@@ -135,15 +262,19 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     r->model = model;
     r->chat = chat;
     openai_refuse_unsupported(body, error);
+    read_id(r, body, error);
+    read_choice_count(r, body, error);
     read_reply_form(r, body, error);
     read_sampling(r, body, error);
     openai_rules_read(model, body, &r->rules, &r->tokens, error);
     read_length(r, body, error);
+    read_scoring(r, body, error);
     read_stops(r, body, error);
     read_salt(r, body, error);
-    read_prompt(r, body, openai_model_limits(model, workers).max_context, error);
+    read_prompts(r, body, openai_model_limits(model, workers).max_context, error);
+    check_repeats(r, error);
     read_lead(r, body, error);
-    openai_steering_read(model, body, chat ? &r->prompt : NULL, &r->steering, &r->tokens.rules,
+    openai_steering_read(model, body, chat ? r->prompts : NULL, &r->steering, &r->tokens.rules,
                          error);
     if (!error->code)
         openai_request_fit(r, workers, error);
@@ -162,65 +293,9 @@ void openai_request_destroy(openai_request *r)
     openai_rules_free(&r->rules);
     free(r->stop_ids.ids);
     openai_steering_free(&r->steering);
-    openai_prompt_free(&r->prompt);
+    for (size_t i = 0; i < r->prompt_count; i++)
+        openai_prompt_free(&r->prompts[i]);
+    free(r->prompts);
+    free(r->id);
     free(r);
-}
-
-static void fit_ids(openai_request *r, uint32_t vocab_size, openai_error *error)
-{
-    for (size_t i = 0; i < r->prompt.ids.count && !error->code; i++)
-        openai_check_id(r->prompt.ids.ids[i], vocab_size, openai_prompt_field(r->chat), error);
-    openai_rules_check_ids(&r->tokens, vocab_size, error);
-    for (size_t i = 0; i < r->asked_stop_count; i++)
-        openai_check_id(r->stop_ids.ids[i], vocab_size, "stop_token_ids", error);
-
-    const token_list *eos = &r->model->eos;
-    r->stop_ids.count = r->asked_stop_count;
-    for (size_t i = 0; i < eos->count && !r->ignore_eos; i++)
-        if (eos->ids[i] < vocab_size)
-            token_list_append(&r->stop_ids, eos->ids[i]);
-    r->tokens.stop_tokens = r->stop_ids.ids;
-    r->tokens.stop_count = r->stop_ids.count;
-}
-
-static void fit_length(openai_request *r, cluster_limits limits, openai_error *error)
-{
-    uint32_t prompt = r->tokens.prompt_count;
-    if (prompt >= limits.max_context) {
-        openai_prompt_refuse_length(r->chat, "", prompt, limits.max_context, error);
-        return;
-    }
-    bool asked = r->asked_tokens >= 0;
-    uint32_t fallback = MIN(r->model->max_tokens, r->chat ? UINT32_MAX : COMPLETION_DEFAULT_TOKENS);
-    uint32_t output = MIN(asked ? r->asked_tokens : fallback, limits.max_context - prompt);
-
-    /* A default shrinks to the pool, but what the client asked for is never cut silently. */
-    uint32_t needed = asked ? MAX(output, 1) : 1;
-    if (prompt + needed > limits.pool_tokens) {
-        bool prompt_fits = prompt < limits.pool_tokens;
-        const char *name = prompt_fits ? r->length_field : openai_prompt_field(r->chat);
-        openai_refuse(error, 400, name,
-                      "The KV pool holds %u tokens, and this request needs %u for its prompt and "
-                      "%u for its reply. Reduce '%s', or start the workers with a larger pool.",
-                      limits.pool_tokens, prompt, needed, name);
-        return;
-    }
-    r->tokens.max_tokens = MIN(output, limits.pool_tokens - prompt);
-}
-
-void openai_request_fit(openai_request *r, cluster_limits workers, openai_error *error)
-{
-    if (workers.max_context == 0) {
-        openai_refuse_not_ready(error);
-        return;
-    }
-    fit_length(r, workers, error);
-    fit_ids(r, workers.vocab_size, error);
-}
-
-void openai_refuse_not_ready(openai_error *error)
-{
-    openai_refuse(error, 503, NULL,
-                  "No decode worker is ready. Try again when /health gives 200; /cluster lists the "
-                  "workers.");
 }

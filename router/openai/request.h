@@ -6,6 +6,13 @@
 #include "router/openai/steering.h"
 
 enum {
+    OPENAI_MAX_N = 128,
+    OPENAI_MAX_PROMPTS = 2048,
+    OPENAI_MAX_CHOICES = 16384,         /* Their product. */
+    OPENAI_MAX_PROMPT_TOKENS = 8 << 20, /* Of all the prompts together. */
+    /* Tokens and alternatives of prompts that a reply of several choices gives back. */
+    OPENAI_MAX_REPEATED = 8 << 20,
+    OPENAI_MAX_ID_BYTES = 256,
     OPENAI_MAX_STOPS = 256,
     OPENAI_MAX_STOP_BYTES = 64 << 10, /* Of all the strings together. */
     OPENAI_MAX_STOP_IDS = 1024,
@@ -14,11 +21,17 @@ enum {
 typedef struct {
     const openai_model *model;
     bool chat;
-    openai_prompt prompt;
-    token_request tokens; /* For the cluster. It points into this request. */
+    char *id; /* From `request_id`, or NULL. */
+    openai_prompt *prompts;
+    size_t prompt_count;
+    size_t choice_count;  /* For each prompt: `n`. */
+    token_request tokens; /* Of the first choice. It points into this request. */
+    bool has_seed;
+    cluster_limits limits; /* That it was last fitted to. */
 
     int64_t asked_tokens;     /* The client's max_tokens, or -1. */
-    const char *length_field; /* The name that it gave that by. */
+    uint32_t wanted_tokens;   /* That, or the default. */
+    const char *length_field; /* The name that the client gives it by. */
     token_list stop_ids;      /* The client's, and after them the model's EOS ids. */
     size_t asked_stop_count;
     bool ignore_eos;
@@ -29,8 +42,9 @@ typedef struct {
     buffer *stops;
     size_t stop_count;
     bool keep_stop, skip_special;
-    bool echo;   /* Of a completion's prompt. */
-    buffer lead; /* What a chat's echo puts before the reply. */
+    bool echo;               /* Of a completion's prompt. */
+    buffer lead;             /* What a chat's echo puts before the reply. */
+    int32_t prompt_logprobs; /* Alternatives, or TOKEN_NO_LOGPROBS. */
     bool return_token_ids, tokens_as_ids;
     bool stream, final_usage, continuous_usage;
 } openai_request;
@@ -44,6 +58,22 @@ void openai_request_destroy(openai_request *request);
 /* Checks ids and lengths, and cuts max_tokens to the room that is left; a 503 if there is no
  * worker. It is quick, and may be repeated when the limits have changed. */
 void openai_request_fit(openai_request *request, cluster_limits workers, openai_error *error);
+
+/* Choices are numbered through the prompts: choice j of prompt i is i * n + j. */
+static inline size_t openai_request_count(const openai_request *request)
+{
+    return request->prompt_count * request->choice_count;
+}
+
+/* What to ask of the cluster for a choice, once the request has been fitted. It points into the
+ * request. Only a prompt's first choice scores it. */
+token_request openai_request_choice(const openai_request *request, size_t index);
+
+/* How many of the prompts' tokens, and alternatives to them, the reply gives back. */
+size_t openai_request_repeated_count(const openai_request *request);
+
+/* If there is an error, and there are several prompts, adds which of them it is about. */
+void openai_request_blame_prompt(const openai_request *request, size_t index, openai_error *error);
 
 void openai_refuse_not_ready(openai_error *error);
 
