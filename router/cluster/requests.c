@@ -312,8 +312,9 @@ static void on_score(cluster *c, cluster_request *r, const wire_message *message
 static void on_ended(cluster *c, cluster_request *r, const wire_message *message)
 {
     cluster_output error = {.finish = TOKEN_FINISH_ERROR, .error = message->ended.reason};
-    bool is_whole = message->ended.finish == TOKEN_FINISH_LENGTH;
-    deliver(c, r, is_whole ? (cluster_output){.finish = TOKEN_FINISH_LENGTH} : error);
+    token_finish finish = message->ended.finish;
+    bool is_whole = finish == TOKEN_FINISH_LENGTH || finish == TOKEN_FINISH_STOP;
+    deliver(c, r, is_whole ? (cluster_output){.finish = finish} : error);
 }
 
 void requests_on_message(cluster_member *from, const wire_message *message)

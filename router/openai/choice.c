@@ -83,8 +83,12 @@ static void take_token(openai_choice *c, const token_result *result, bool is_sto
     const char *bytes = tokenizer_bytes(t, entry->token, &size);
     bool is_skipped = r->skip_special && tokenizer_is_special(t, entry->token) &&
                       !chat_parser_needs(c->parser, bytes, size);
+    chat_parser_see(c->parser, entry->token);
     if (!is_skipped && (!is_stop || r->keep_stop)) {
-        chat_reply_push(&c->stages, bytes, size, &c->piece);
+        if (openai_choice_output_count(c, c->count) <= r->tokens.rules.min_tokens)
+            chat_reply_pass(&c->stages, bytes, size, &c->piece);
+        else
+            chat_reply_push(&c->stages, bytes, size, &c->piece);
         parse_piece(c);
     }
     entry->text_end = c->text.bytes.size;

@@ -8,7 +8,7 @@
 #include "base/mem.h"
 #include "router/openai/unsupported.h"
 
-enum { COMPLETION_DEFAULT_TOKENS = 16 };
+enum { COMPLETION_DEFAULT_TOKENS = 16, BYTES_PER_TOKEN = 4 /* Roughly, in prose. */ };
 
 static void read_stop_strings(openai_request *r, const cJSON *body, openai_error *error)
 {
@@ -228,7 +228,7 @@ size_t openai_request_repeated_count(const openai_request *r)
     size_t per_token = r->return_token_ids + (size_t)(r->prompt_logprobs + 1);
     if (r->echo)
         per_token += 1 + MAX(r->tokens.sampling.top_count, 0);
-    return token_count * per_token * r->choice_count;
+    return (token_count * per_token + r->lead.size / BYTES_PER_TOKEN) * r->choice_count;
 }
 
 /* A small body could otherwise ask for gigabytes that take no time to generate. */
@@ -272,8 +272,8 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     read_stops(r, body, error);
     read_salt(r, body, error);
     read_prompts(r, body, openai_model_limits(model, workers).max_context, error);
-    check_repeats(r, error);
     read_lead(r, body, error);
+    check_repeats(r, error);
     openai_steering_read(model, body, chat ? r->prompts : NULL, &r->steering, &r->tokens.rules,
                          error);
     if (!error->code)

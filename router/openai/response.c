@@ -11,8 +11,10 @@ enum {
     /* A scored prompt goes out in pieces of so many tokens, so that no event is slow to write. */
     MAX_EVENT_ENTRIES = 256,
     MAX_UNSENT_CHOICES = 16,
-    LARGE_VALUES = 4096, /* About a millisecond of writing. */
 };
+
+/* The work of writing a reply is counted in numbers to print. Plain text is far quicker. */
+enum { LARGE_VALUES = 2048, TOKENS_PER_VALUE = 16, CHOICE_VALUES = 4 };
 
 /* A choice, and how much of it the stream has carried. */
 typedef struct strand {
@@ -176,11 +178,11 @@ openai_usage openai_response_usage(const openai_response *r)
 bool openai_response_is_large(const openai_response *r)
 {
     const openai_request *request = r->request;
+    size_t output_count = r->usage.output_count;
     size_t per_token = request->return_token_ids + 2 * (request->tokens.sampling.top_count + 1);
-    size_t text_values = r->usage.output_count / 16 + request->lead.size / 64 * r->finished_count;
-    return openai_request_repeated_count(request) + r->usage.output_count * per_token +
-               text_values + 4 * r->finished_count >
-           LARGE_VALUES;
+    size_t value_count = openai_request_repeated_count(request) + output_count * per_token +
+                         output_count / TOKENS_PER_VALUE + r->finished_count * CHOICE_VALUES;
+    return value_count > LARGE_VALUES;
 }
 
 bool openai_response_is_behind(const openai_response *r)

@@ -8,16 +8,9 @@ static const struct {
     const char *name;
     const char *neutral; /* As JSON. Null is neutral for all. */
 } FIELDS[] = {
-    {"use_beam_search", "false"},
-    {"logits_processors", "[]"},
-    {"truncation_side", "\"left\""},
-    {"prompt_embeds", "null"},
-    {"suffix", "\"\""},
-    {"documents", "[]"},
-    {"functions", "[]"},
-    {"function_call", "\"none\""},
-    {"modalities", "[\"text\"]"},
-    {"audio", "null"},
+    {"use_beam_search", "false"},  {"logits_processors", "[]"},  {"truncation_side", "\"left\""},
+    {"prompt_embeds", "null"},     {"suffix", "\"\""},           {"functions", "[]"},
+    {"function_call", "\"none\""}, {"modalities", "[\"text\"]"}, {"audio", "null"},
 };
 
 static bool equals(const cJSON *value, const char *json)
