@@ -119,7 +119,7 @@ status service_open(service *s, service_options *options)
         evsignal_add(s->signals[i], NULL);
     }
 
-    TRY(http_server_create(s->loop, &options->http.api_keys, &options->http_at, &s->http));
+    TRY(http_server_create(s->loop, &options->http, &options->http_at, &s->http));
     log_info("listening on http://%s", options->http_at.text);
     if (address_is_loopback(&options->http_at))
         log_info("only this host can connect; --host 0.0.0.0 lets others in");

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "router/dialects/reply.h"
 #include "router/http/batch.h"
 
 enum {
@@ -19,6 +20,7 @@ enum {
 typedef struct {
     http_backend *backend;
     http_call_kind kind;
+    const dialect *dialect; /* Or NULL. */
     http_exchange exchange;
     uint64_t arrived_ns;
     http_batch *running;
@@ -32,6 +34,7 @@ typedef struct {
     cluster_limits limits;
     openai_request *request;
     openai_response *response;
+    dialect_reply reply; /* With a dialect, it writes the response. */
     openai_error error;
     buffer out;
 } call;
@@ -48,6 +51,8 @@ static void drop_body(call *c)
 static void destroy(call *c)
 {
     drop_body(c);
+    c->backend->call_count--;
+    dialect_reply_free(&c->reply);
     if (c->response)
         openai_response_destroy(c->response);
     if (c->request)
@@ -59,7 +64,7 @@ static void destroy(call *c)
 
 static void refuse(call *c, const openai_error *error)
 {
-    http_refuse(http_exchange_release(&c->exchange), error);
+    http_refuse(http_exchange_release(&c->exchange), c->dialect, error);
     destroy(c);
 }
 
@@ -99,7 +104,10 @@ static bool come_back(call *c)
 static void write_whole(void *user)
 {
     call *c = user;
-    openai_response_write(c->response, &c->out);
+    if (c->dialect)
+        dialect_reply_write(&c->reply, &c->out);
+    else
+        openai_response_write(c->response, &c->out);
 }
 
 static void on_written(void *user)
@@ -128,7 +136,8 @@ static void feed_stream(void *user)
     if (c->exchange.stream.is_behind)
         return;
     buffer *events = &c->backend->events;
-    bool ended = openai_response_write_events(c->response, PIECE_BYTES, events);
+    bool ended = c->dialect ? dialect_reply_write_events(&c->reply, PIECE_BYTES, events)
+                            : openai_response_write_events(c->response, PIECE_BYTES, events);
     if (events->size)
         http_stream_write(&c->exchange, events, events->size > PIECE_BYTES);
     if (ended) {
@@ -177,27 +186,52 @@ static void submit(call *c)
         openai_refuse_not_ready(&c->error);
 }
 
-static void prepare(void *user)
+static void create_request(call *c, cJSON *body)
 {
-    call *c = user;
-    const openai_model *model = c->backend->model;
+    bool chat = c->kind == HTTP_CALL_EITHER ? json_get(body, "messages") != NULL
+                                            : c->kind == HTTP_CALL_CHAT;
+    c->request = openai_request_create(c->backend->model, body, chat, c->limits, &c->error);
+    if (!c->request)
+        return;
+    c->response = openai_response_create(c->request, c->id);
+    if (c->dialect)
+        dialect_reply_attach(&c->reply, c->response);
+}
+
+static cJSON *read_body(call *c)
+{
     size_t size = evbuffer_get_length(c->body);
     const char *text = size ? (const char *)evbuffer_pullup(c->body, -1) : "";
-    cJSON *body = openai_model_parse_body(model, text, size, &c->error);
-    if (!body)
-        return;
+    cJSON *body = openai_model_parse_body(c->backend->model, text, size, &c->error);
+    if (!body || !c->dialect || c->kind == HTTP_CALL_COUNT)
+        return body;
+    cJSON *chat = dialect_translate(c->dialect, body, &c->reply, &c->error);
+    cJSON_Delete(body);
+    return chat;
+}
+
+static void take_body(call *c, cJSON *body)
+{
+    const openai_model *model = c->backend->model;
     if (c->kind == HTTP_CALL_TOKENIZE)
         openai_tokenize(model, body, c->limits, &c->out, &c->error);
     else if (c->kind == HTTP_CALL_DETOKENIZE)
         openai_detokenize(model, body, c->limits, &c->out, &c->error);
+    else if (c->kind == HTTP_CALL_COUNT)
+        dialect_count_tokens(c->dialect, model, body, &c->out, &c->error);
     else
-        c->request =
-            openai_request_create(model, body, c->kind == HTTP_CALL_CHAT, c->limits, &c->error);
-    if (c->request)
-        c->response = openai_response_create(c->request, c->id);
+        create_request(c, body);
+}
+
+static void prepare(void *user)
+{
+    call *c = user;
+    cJSON *body = read_body(c);
+    if (body)
+        take_body(c, body);
     cJSON_Delete(body);
     /* A tree is many small blocks, which glibc would keep for this thread for ever. */
-    if (size > LARGE_BODY_BYTES)
+    if (c->job.large)
         malloc_trim(0);
 }
 
@@ -239,7 +273,8 @@ static void check_at_door(const http_backend *backend, const char *type, const c
         refuse_overload(error);
 }
 
-void http_call_start(http_backend *backend, struct evhttp_request *request, http_call_kind kind)
+void http_call_start(http_backend *backend, struct evhttp_request *request, http_call_kind kind,
+                     const dialect *d)
 {
     struct evbuffer *body = evhttp_request_get_input_buffer(request);
     const char *id = http_header(request, "X-Request-Id");
@@ -248,13 +283,15 @@ void http_call_start(http_backend *backend, struct evhttp_request *request, http
                   &error);
     if (error.code) {
         count_refusal(backend, &error);
-        http_refuse(request, &error);
+        http_refuse(request, d, &error);
         return;
     }
 
     call *c = mem_alloc(1, sizeof *c);
     c->backend = backend;
+    backend->call_count++;
     c->kind = kind;
+    c->dialect = d;
     c->arrived_ns = clock_now_ns();
     c->limits = cluster_get_limits(backend->workers);
     c->charge_bytes = evbuffer_get_length(body) + CALL_CHARGE_BYTES;

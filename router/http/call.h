@@ -12,6 +12,8 @@ enum { HTTP_MAX_BODY_BYTES = 32 << 20 };
 typedef enum {
     HTTP_CALL_CHAT,
     HTTP_CALL_COMPLETION,
+    HTTP_CALL_EITHER, /* A chat if the body has messages. */
+    HTTP_CALL_COUNT,  /* Of the tokens in a dialect's prompt. */
     HTTP_CALL_TOKENIZE,
     HTTP_CALL_DETOKENIZE,
 } http_call_kind;
@@ -21,12 +23,14 @@ typedef struct {
     const openai_model *model;
     cluster *workers;
     http_pool *pool;
+    size_t call_count;
     size_t backlog_bytes; /* Charged to the calls that wait for the pool, or are on it. */
     buffer events;        /* Every stream writes here in turn. The owner frees it. */
 } http_backend;
 
 /* Answers the request, now or later. The call ends by itself, at the latest once its connection
- * has been closed and the pool destroyed. */
-void http_call_start(http_backend *backend, struct evhttp_request *request, http_call_kind kind);
+ * has been closed and the pool destroyed. The dialect is NULL for a body in router/openai's own. */
+void http_call_start(http_backend *backend, struct evhttp_request *request, http_call_kind kind,
+                     const dialect *d);
 
 #endif

@@ -46,12 +46,12 @@ void http_respond(struct evhttp_request *request, int code, const char *type, bu
     evhttp_send_reply(request, code, code == 429 ? "Too Many Requests" : NULL, NULL);
 }
 
-void http_refuse(struct evhttp_request *request, const openai_error *error)
+void http_refuse(struct evhttp_request *request, const dialect *d, const openai_error *error)
 {
     if (error->code == 429 || error->code == 503)
         http_add_header(request, "Retry-After", "1");
     buffer body = {0};
-    openai_error_write(error, &body);
+    dialect_write_error(d, error, &body);
     http_respond(request, error->code, HTTP_JSON, &body);
 }
 

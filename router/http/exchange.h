@@ -5,7 +5,7 @@
 #include <event2/bufferevent.h>
 #include <event2/http.h>
 
-#include "router/openai/error.h"
+#include "router/dialects/dialect.h"
 
 /* A client that neither sends its request nor takes its reply for so long is dropped. */
 enum { HTTP_TIMEOUT_S = 120 };
@@ -15,9 +15,10 @@ enum { HTTP_TIMEOUT_S = 120 };
 const char *http_header(struct evhttp_request *request, const char *name);
 void http_add_header(struct evhttp_request *request, const char *name, const char *value);
 
-/* Each ends the request. The first takes the body's memory, and leaves it empty. */
+/* Each ends the request. The first takes the body's memory, and leaves it empty. The second takes
+ * NULL for OpenAI's shape. */
 void http_respond(struct evhttp_request *request, int code, const char *type, buffer *body);
-void http_refuse(struct evhttp_request *request, const openai_error *error);
+void http_refuse(struct evhttp_request *request, const dialect *d, const openai_error *error);
 
 /* Read-only outside exchange.c. */
 typedef struct {

@@ -1,16 +1,8 @@
-/* routes.h: which path does what, and who may ask. */
+/* routes.h: finds a request's route, and decides whether it may be served. */
 #ifndef ROUTER_HTTP_ROUTES_H
 #define ROUTER_HTTP_ROUTES_H
 
-#include "router/http/call.h"
-
-/* All that the routes answer from. */
-typedef struct {
-    http_backend backend; /* While the router starts, it gets its workers and then its model. */
-    const option_list *api_keys;
-    const char *activity; /* Until then, what it is doing, as in "loading the tokenizer". */
-    bool draining;
-} http_site;
+#include "router/http/table.h"
 
 /* Whether the request needs what the router does not have yet, and so would be refused. */
 bool http_route_is_early(const http_site *site, struct evhttp_request *request);

@@ -1,6 +1,7 @@
 #include "router/http/server.h"
 
 #include "base/mem.h"
+#include "router/http/cors.h"
 #include "router/http/ledger.h"
 #include "router/http/listener.h"
 #include "router/http/routes.h"
@@ -25,6 +26,7 @@ struct http_server {
     struct event_base *loop;
     struct evhttp *http;
     http_listener listener;
+    const http_config *config;
     http_site site;
     http_ledger owed;
     LIST_HEAD(, early) earlies;
@@ -35,7 +37,8 @@ static void answer(http_server *server, struct evhttp_request *request)
     http_room room = http_listener_room(&server->listener, request);
     if (server->site.draining || room != HTTP_ROOM_PLENTY)
         http_close_after(request);
-    http_route(&server->site, request, room != HTTP_ROOM_NONE);
+    if (!http_cors_answer(server->config, request))
+        http_route(&server->site, request, room != HTTP_ROOM_NONE);
     /* Or a steady flow of probes and refusals would hold the drain up. */
     if (!server->site.draining)
         http_ledger_enter(&server->owed, request);
@@ -92,11 +95,13 @@ static status start(http_server *server, address *at)
     return http_listener_open(&server->listener, server->loop, http, at);
 }
 
-status http_server_create(struct event_base *loop, const option_list *api_keys, address *at,
+status http_server_create(struct event_base *loop, const http_config *config, address *at,
                           http_server **out)
 {
     http_server *server = mem_alloc(1, sizeof *server);
-    *server = (http_server){.loop = loop, .site = {.api_keys = api_keys, .activity = "starting"}};
+    *server = (http_server){.loop = loop,
+                            .config = config,
+                            .site = {.api_keys = &config->api_keys, .activity = "starting"}};
     status result = start(server, at);
     if (result == STATUS_OK)
         *out = server;

@@ -17,8 +17,8 @@ typedef struct {
 } http_config;
 
 /* Listens. The process must ignore SIGPIPE. With port 0, *at is changed to the address that was
- * bound. The keys must outlive the server, as must all that it is given below. */
-status http_server_create(struct event_base *loop, const option_list *api_keys, address *at,
+ * bound. The config must outlive the server, as must all that it is given below. */
+status http_server_create(struct event_base *loop, const http_config *config, address *at,
                           http_server **out);
 
 /* Tells it how far the router has come. Until it has the workers and the model, /health names the
