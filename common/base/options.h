@@ -68,7 +68,7 @@ typedef struct {
     const char *about;
     /* Takes MODEL, positional or after --model; or NULL. Required unless the usage has [MODEL]. */
     const char **model;
-    const char **operand; /* Or NULL. Takes one optional word, for a command that has no MODEL. */
+    const char **operand; /* Or NULL. Takes one optional word, after any MODEL. */
     const option_group *groups;
     size_t group_count;
     /* Or NULL. Lets --config FILE give flags as YAML, and holds the texts that are not in argv. */

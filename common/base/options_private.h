@@ -13,6 +13,19 @@ typedef struct {
     bool negated;
 } option_match;
 
+/* A flag as it was written: "--a_b.c" is the name "a-b" and the path "c". */
+typedef struct {
+    char shown[2 * OPTION_NAME_SIZE], name[OPTION_NAME_SIZE];
+    const char *path; /* Or NULL. It runs to the end of the word, or to its "=". */
+    size_t dash_count;
+    option_match match;
+} option_flag;
+
+static inline void *option_field(const option_match *m)
+{
+    return (char *)m->group->target + m->row->offset;
+}
+
 static inline bool option_is_foreign(const option *row)
 {
     return row->type == OPTION_IGNORED || row->type == OPTION_REFUSED;
@@ -22,6 +35,19 @@ static inline bool option_is_switch(const option *row)
 {
     return row->type == OPTION_SWITCH || (option_is_foreign(row) && !row->value);
 }
+
+/* options_config.c. The flags that were typed hide their entries in the file. */
+
+status options_read_config(const option_command *command, const char *path,
+                           const option_match *typed, size_t typed_count);
+
+/* options_flag.c */
+
+option_flag options_read_flag(const char *word, size_t size);
+status options_look_up(const option_command *command, option_flag *f); /* Sets its match. */
+
+/* Stores a value, and hands it on. That of a switch is "true" or "false". */
+status options_take(const option_command *command, const option_flag *f, const char *value);
 
 /* options_name.c */
 

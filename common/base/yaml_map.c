@@ -9,6 +9,7 @@
 #include "base/mem.h"
 
 #define STANDARD_TAG "tag:yaml.org,2002:"
+#define FORM "write `name: value`, with a plain space after the colon"
 
 typedef struct {
     const char *text;
@@ -45,13 +46,10 @@ static status advance(reader *r)
             r->line += r->text[i] == '\n';
         return FAIL(STATUS_INVALID, "%s; save the file as UTF-8 text", p->problem);
     }
-    r->line = p->problem_mark.line;
-    if (p->context)
-        return FAIL(STATUS_INVALID,
-                    "%s %s that starts on line %zu; write `name: value`, indent with spaces, and "
-                    "quote a value that has signs such as * or :",
-                    p->problem, p->context, p->context_mark.line + 1);
-    return FAIL(STATUS_INVALID, "%s; write `name: value`, and check the indentation",
+    /* The scanner may only notice a line later that a key has no colon, or a quote no end. */
+    r->line = p->error == YAML_SCANNER_ERROR ? p->context_mark.line : p->problem_mark.line;
+    return FAIL(STATUS_INVALID,
+                "%s; " FORM ", indent with spaces, and quote a value that has signs such as * or :",
                 p->problem ? p->problem : "out of memory");
 }
 
@@ -239,7 +237,7 @@ static status visit_documents(reader *r, yaml_map_visitor *visit, void *user)
             TRY(visit_entries(r, visit, user));
         } else if (e->type == YAML_SEQUENCE_START_EVENT || e->type == YAML_ALIAS_EVENT ||
                    (e->type == YAML_SCALAR_EVENT && e->data.scalar.length)) {
-            return FAIL(STATUS_INVALID, "write `name: value` on each line, with the blank");
+            return FAIL(STATUS_INVALID, FORM);
         }
     }
     return STATUS_OK;
