@@ -1,7 +1,7 @@
 #include "grammar/builder.h"
 
-#include "grammar/edges.h"
 #include "grammar/program.h"
+#include "grammar/prune.h"
 
 struct grammar_builder {
     term_store store;
@@ -65,7 +65,7 @@ static grammar_node product(term_store *s, term_kind kind, grammar_node x, gramm
 {
     if (s->terms[x].has_rule || s->terms[y].has_rule)
         terms_fail(s, "intersects a recursive part");
-    return edges_prune(s, terms_make(s, kind, x, y, 0));
+    return prune_dead(s, terms_make(s, kind, x, y, 0));
 }
 
 grammar_node grammar_both(grammar_builder *b, grammar_node x, grammar_node y)

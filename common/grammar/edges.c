@@ -1,10 +1,11 @@
 #include "grammar/edges.h"
 
+#include "grammar/prune.h"
+
 enum {
     MAX_DEPTH = 512, /* Of C recursion, at little over 1 kB a level. */
     MAX_EDGES = 4 << 20,
     DEAD_ROW = 1, /* Every byte leads nowhere. */
-    BYTE_COUNT = 256,
 };
 
 /* A term is taken apart into alternatives of the form head, tail, which stand in s->parts. */
@@ -25,14 +26,6 @@ static grammar_node then(term_store *s, grammar_node x, grammar_node y)
     return terms_make(s, TERM_THEN, x, y, 0);
 }
 
-/* Whether this traversal comes by for the first time. */
-static bool visit(term_store *s, grammar_node n, uint32_t mark)
-{
-    bool first = s->terms[n].mark != mark;
-    s->terms[n].mark = mark;
-    return first;
-}
-
 static int by_first_word(const void *a, const void *b)
 {
     uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
@@ -49,7 +42,7 @@ static grammar_node unite(term_store *s)
     s->members.count = 0;
     while (s->pending.count) {
         grammar_node n = s->pending.items[--s->pending.count];
-        if (!terms_spend(s, 4) || !visit(s, n, mark))
+        if (!terms_spend(s, 4) || !terms_visit(s, n, mark))
             continue;
         if (s->terms[n].kind == TERM_EITHER) {
             term_list_push(&s->pending, s->terms[n].x);
@@ -74,7 +67,7 @@ static void take_apart(term_store *s, grammar_node whole)
     term_list_push(&s->pending, whole);
     while (s->pending.count) {
         grammar_node head = s->pending.items[--s->pending.count], tail = GRAMMAR_EMPTY;
-        if (head <= GRAMMAR_EMPTY || !terms_spend(s, 4) || !visit(s, head, mark))
+        if (head <= GRAMMAR_EMPTY || !terms_spend(s, 4) || !terms_visit(s, head, mark))
             continue;
         term t = s->terms[head];
         if (t.kind == TERM_EITHER) {
@@ -181,8 +174,7 @@ static uint32_t row_of_parts(term_store *s, grammar_node n)
     return s->failure ? DEAD_ROW : sweep(s, parts_from(s, start), count);
 }
 
-/* The edges of an intersection or a difference, some of which may be dead ends. */
-static uint32_t pair_edges(term_store *s, grammar_node n, term_edge pairs[BYTE_COUNT])
+uint32_t edges_pair(term_store *s, grammar_node n, term_edge pairs[BYTE_COUNT])
 {
     term t = s->terms[n];
     uint32_t i = edges_row(s, t.x), j = edges_row(s, t.y), count = 0;
@@ -201,9 +193,9 @@ static uint32_t pair_edges(term_store *s, grammar_node n, term_edge pairs[BYTE_C
 static uint32_t row_of_product(term_store *s, grammar_node n)
 {
     term_edge pairs[BYTE_COUNT];
-    uint32_t count = pair_edges(s, n, pairs);
+    uint32_t count = edges_pair(s, n, pairs);
     for (uint32_t i = 0; i < count; i++)
-        pairs[i].target = edges_prune(s, pairs[i].target);
+        pairs[i].target = prune_dead(s, pairs[i].target);
     if (s->failure)
         return DEAD_ROW;
     uint32_t row = open_row(s);
@@ -241,85 +233,4 @@ uint32_t edges_compute(term_store *s, grammar_node n)
                                          : row_of_parts(s, n);
     s->depth--;
     return s->terms[n].row = s->failure ? DEAD_ROW : row;
-}
-
-static term_fate known_fate(const term_store *s, grammar_node n)
-{
-    const term *t = &s->terms[n];
-    return n == GRAMMAR_NOTHING                 ? FATE_DEAD
-           : t->nullable || !term_is_product(t) ? FATE_LIVE
-                                                : t->fate;
-}
-
-/* A depth-first search for any text of a product. */
-typedef struct {
-    term_list pending; /* Pairs of a term and the length of the path to it. */
-    term_list path, seen;
-    uint32_t looped_count; /* So many of the path lead back to terms whose fate is still open. */
-} search;
-
-/* Pushes where the path's end leads, with the most promising last: a wrong turn into a loop would
- * go on until a length bound ran out. Returns whether it leads to a term that is known to live. */
-static bool branch(term_store *s, search *q, grammar_node n)
-{
-    term_edge pairs[BYTE_COUNT];
-    uint32_t count = pair_edges(s, n, pairs);
-    grammar_node best = GRAMMAR_NOTHING;
-    for (uint32_t i = 0; i <= count; i++) {
-        grammar_node next = i < count ? pairs[i].target : best;
-        term_fate fate = known_fate(s, next);
-        if (fate == FATE_LIVE)
-            return true;
-        if (fate == FATE_DEAD || next == n)
-            continue;
-        if (!best || s->terms[next].shortest < s->terms[best].shortest)
-            best = next;
-        term_list_push(&q->pending, next);
-        term_list_push(&q->pending, q->path.count);
-    }
-    return false;
-}
-
-/* What is left behind, and led back to nothing that is open, has been searched in full. */
-static void retreat(term_store *s, search *q, uint32_t length)
-{
-    for (uint32_t i = MAX(length, q->looped_count); i < q->path.count; i++)
-        s->terms[q->path.items[i]].fate = FATE_DEAD;
-    q->path.count = length;
-    q->looped_count = MIN(q->looped_count, length);
-}
-
-static void settle_fate(term_store *s, grammar_node start)
-{
-    search q = {0};
-    uint32_t mark = ++s->last_mark;
-    bool found = false;
-    term_list_push(&q.pending, start);
-    term_list_push(&q.pending, 0);
-    while (!found && q.pending.count && terms_spend(s, 1)) {
-        retreat(s, &q, q.pending.items[--q.pending.count]);
-        grammar_node n = q.pending.items[--q.pending.count];
-        if (s->terms[n].fate == FATE_DEAD)
-            continue;
-        if (!visit(s, n, mark)) {
-            q.looped_count = q.path.count;
-            continue;
-        }
-        term_list_push(&q.seen, n);
-        term_list_push(&q.path, n);
-        found = branch(s, &q, n);
-    }
-    const term_list *settled = found ? &q.path : &q.seen;
-    for (uint32_t i = 0; i < settled->count; i++)
-        s->terms[settled->items[i]].fate = found ? FATE_LIVE : FATE_DEAD;
-    free(q.pending.items);
-    free(q.path.items);
-    free(q.seen.items);
-}
-
-grammar_node edges_prune(term_store *s, grammar_node n)
-{
-    if (known_fate(s, n) == FATE_UNKNOWN)
-        settle_fate(s, n);
-    return known_fate(s, n) == FATE_LIVE ? n : GRAMMAR_NOTHING;
 }

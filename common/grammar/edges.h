@@ -8,6 +8,8 @@
 
 #include "grammar/terms.h"
 
+enum { BYTE_COUNT = 256 };
+
 uint32_t edges_compute(term_store *s, grammar_node n);
 
 /* The index of the term's first edge. The store's terms and edges may move. */
@@ -24,7 +26,7 @@ static inline grammar_node edges_follow(const term_edge *row, uint8_t byte)
     return row->target;
 }
 
-/* The term itself, or GRAMMAR_NOTHING for an intersection or a difference that has no text. */
-grammar_node edges_prune(term_store *s, grammar_node n);
+/* The edges of an intersection or a difference, dead ends and all. Returns how many. */
+uint32_t edges_pair(term_store *s, grammar_node n, term_edge pairs[BYTE_COUNT]);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "grammar/edges.h"
 #include "grammar/grammar.h"
+#include "grammar/prune.h"
 
 static const uint8_t HEADER[] = {'B', 'G', 1};
 
@@ -108,7 +109,7 @@ static void load_entry(term_store *s, const reader *r, entry *e)
     for (uint32_t i = 0; i < 3; i++)
         fields[i] =
             i < term_operand_count(e->kind) ? r->entries[e->fields[i]].loaded : e->fields[i];
-    e->loaded = edges_prune(s, terms_make(s, e->kind, fields[0], fields[1], fields[2]));
+    e->loaded = prune_dead(s, terms_make(s, e->kind, fields[0], fields[1], fields[2]));
 }
 
 /* Which entries have a text, or have the empty one? Those without rules are loaded, and know. The

@@ -86,6 +86,10 @@ static void describe(const term_store *s, term *t)
         t->nullable = x->nullable || y->nullable;
         shortest = MIN(shortest, y->shortest);
         break;
+    case TERM_BOTH:
+        t->nullable = x->nullable && y->nullable;
+        shortest = MAX(shortest, y->shortest);
+        break;
     case TERM_EXCEPT:
         t->nullable = x->nullable && !y->nullable;
         break;
@@ -93,7 +97,7 @@ static void describe(const term_store *s, term *t)
         t->nullable = t->y == 0;
         shortest *= t->y;
         break;
-    default: /* For an intersection too, so that progress on either side shows. */
+    default:
         t->nullable = x->nullable && y->nullable;
         shortest += y->shortest;
     }

@@ -36,7 +36,7 @@ typedef struct {
     uint8_t kind, fate;
     bool has_rule;
     bool nullable;     /* It has the empty text. */
-    uint32_t shortest; /* A guess at its shortest text, which steers searches. */
+    uint32_t shortest; /* No text of it is shorter. This steers searches. */
     uint32_t row;      /* The first of its edges, or 0 until they are needed. */
     uint32_t mark;     /* The last traversal that came by. */
 } term;
@@ -93,6 +93,14 @@ static inline bool terms_spend(term_store *s, size_t work)
         terms_fail(s,
                    "takes too much work: use fewer alternatives, simpler patterns or lower bounds");
     return !s->failure;
+}
+
+/* Whether the traversal with this mark comes by for the first time. */
+static inline bool terms_visit(term_store *s, grammar_node n, uint32_t mark)
+{
+    bool first = s->terms[n].mark != mark;
+    s->terms[n].mark = mark;
+    return first;
 }
 
 /* How many of x and y, in that order, are terms. */
