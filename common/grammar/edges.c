@@ -1,6 +1,7 @@
 #include "grammar/edges.h"
 
 #include "grammar/prune.h"
+#include "grammar/unite.h"
 
 enum {
     MAX_DEPTH = 512, /* Of C recursion, at little over 1 kB a level. */
@@ -26,37 +27,9 @@ static grammar_node then(term_store *s, grammar_node x, grammar_node y)
     return terms_make(s, TERM_THEN, x, y, 0);
 }
 
-static int by_first_word(const void *a, const void *b)
+static int by_head(const void *a, const void *b)
 {
-    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
-    return (x > y) - (x < y);
-}
-
-/* Empties s->pending into one term. Equal sets give the same term, whatever their order and
- * grouping, and that keeps a regular language's states finite. */
-static grammar_node unite(term_store *s)
-{
-    if (s->pending.count <= 1)
-        return s->pending.count ? s->pending.items[--s->pending.count] : GRAMMAR_NOTHING;
-    uint32_t mark = ++s->last_mark;
-    s->members.count = 0;
-    while (s->pending.count) {
-        grammar_node n = s->pending.items[--s->pending.count];
-        if (!terms_spend(s, 4) || !terms_visit(s, n, mark))
-            continue;
-        if (s->terms[n].kind == TERM_EITHER) {
-            term_list_push(&s->pending, s->terms[n].x);
-            term_list_push(&s->pending, s->terms[n].y);
-        } else {
-            term_list_push(&s->members, n);
-        }
-    }
-    if (s->members.count > 1)
-        qsort(s->members.items, s->members.count, sizeof(grammar_node), by_first_word);
-    grammar_node all = GRAMMAR_NOTHING;
-    for (uint32_t i = 0; i < s->members.count; i++)
-        all = terms_make(s, TERM_EITHER, all, s->members.items[i], 0);
-    return all;
+    return (int)((const part *)a)->head - (int)((const part *)b)->head;
 }
 
 /* Pushes the parts of a term. The tail is a parser's stack: what stands before it is turned over
@@ -97,12 +70,12 @@ static void take_apart(term_store *s, grammar_node whole)
 static uint32_t share_heads(term_store *s, part *parts, uint32_t count)
 {
     if (count > 1)
-        qsort(parts, count, sizeof *parts, by_first_word);
+        qsort(parts, count, sizeof *parts, by_head);
     uint32_t left = 0;
     for (uint32_t i = 0; i < count; i++) {
         term_list_push(&s->pending, parts[i].tail);
         if (i + 1 == count || parts[i + 1].head != parts[i].head)
-            parts[left++] = (part){.head = parts[i].head, .tail = unite(s)};
+            parts[left++] = (part){.head = parts[i].head, .tail = unite_pending(s)};
     }
     return left;
 }
@@ -153,7 +126,7 @@ static uint32_t sweep(term_store *s, part *parts, uint32_t count)
             if (edge.target)
                 term_list_push(&s->pending, then(s, edge.target, p->tail));
         }
-        add_edge(s, row, last, unite(s));
+        add_edge(s, row, last, unite_pending(s));
         first = last + 1;
     }
     return row;

@@ -32,6 +32,12 @@ struct grammar_matcher {
     kept_mask kept[KEPT_MASK_COUNT]; /* The latest used is first. */
 };
 
+/* A larger program needs room for more states, but half of what is free is left for one call. */
+static uint32_t next_collection(uint32_t count)
+{
+    return count + MIN(MAX(SPARE_TERMS, 2 * count), (TERMS_MAX - count) / 2);
+}
+
 status grammar_matcher_create(const grammar_vocabulary *v, const void *program, size_t size,
                               grammar_matcher **out)
 {
@@ -44,7 +50,7 @@ status grammar_matcher_create(const grammar_vocabulary *v, const void *program, 
         return result;
     }
     m->store.credit = TERMS_FULL_CREDIT;
-    m->collect_count = MIN(m->store.count, PROGRAM_MAX_TERMS) + SPARE_TERMS;
+    m->collect_count = next_collection(m->store.count);
     *out = m;
     return STATUS_OK;
 }
@@ -66,7 +72,9 @@ static void prepare(grammar_matcher *m, int64_t credit)
     if (s->failure || (s->count < m->collect_count && s->edge_count < SPARE_EDGES))
         return;
     m->state = terms_collect(s, m->state);
-    m->collect_count = s->count + SPARE_TERMS;
+    m->collect_count = next_collection(s->count);
+    if (s->count > TERMS_MAX - SPARE_TERMS) /* It would spend its time collecting. */
+        terms_fail(s, "is too large: use fewer alternatives, or less nesting");
     for (size_t i = 0; i < KEPT_MASK_COUNT; i++)
         m->kept[i].state = GRAMMAR_NOTHING;
 }

@@ -13,12 +13,16 @@ status terms_status(const term_store *s)
     return s->failure ? FAIL(STATUS_INVALID, "the output's format %s", s->failure) : STATUS_OK;
 }
 
+static uint32_t hash(term_kind kind, uint32_t x, uint32_t y, uint32_t z)
+{
+    uint64_t mixed = ((uint64_t)x << 32 | y) * 0x9e3779b97f4a7c15u;
+    return (mixed ^ mixed >> 29 ^ ((uint64_t)z << 8 | kind)) * 0xbf58476d1ce4e5b9u >> 32;
+}
+
 /* The slot that holds such a term, or else the free one where it belongs. */
 static uint32_t *find(const term_store *s, const term *key)
 {
-    uint64_t hash = ((uint64_t)key->x << 32 | key->y) * 0x9e3779b97f4a7c15u;
-    hash = (hash ^ hash >> 29 ^ ((uint64_t)key->z << 8 | key->kind)) * 0xbf58476d1ce4e5b9u;
-    for (uint32_t at = hash >> 32;; at++) {
+    for (uint32_t at = hash(key->kind, key->x, key->y, key->z);; at++) {
         uint32_t *slot = &s->slots[at & (2 * s->capacity - 1)];
         const term *t = &s->terms[*slot];
         if (!*slot || (t->x == key->x && t->y == key->y && t->z == key->z && t->kind == key->kind))
@@ -68,7 +72,8 @@ grammar_node terms_add_rule(term_store *s, bool nullable)
 {
     if (!make_room(s))
         return GRAMMAR_NOTHING;
-    s->terms[s->count] = (term){.kind = TERM_RULE, .has_rule = true, .nullable = nullable};
+    s->terms[s->count] =
+        (term){.kind = TERM_RULE, .has_rule = true, .nullable = nullable, .outline = s->count};
     return s->count++;
 }
 
@@ -76,10 +81,12 @@ static void describe(const term_store *s, term *t)
 {
     if (t->kind == TERM_RANGE) {
         t->shortest = 1;
+        t->outline = hash(t->kind, t->x, t->y, 0);
         return;
     }
     const term *x = &s->terms[t->x], *y = t->kind == TERM_REPEAT ? x : &s->terms[t->y];
     uint64_t shortest = x->shortest;
+    t->outline = hash(t->kind, x->outline, y->outline, 0);
     t->has_rule = x->has_rule || y->has_rule;
     switch (t->kind) {
     case TERM_EITHER:

@@ -37,6 +37,7 @@ typedef struct {
     bool has_rule;
     bool nullable;     /* It has the empty text. */
     uint32_t shortest; /* No text of it is shorter. This steers searches. */
+    uint32_t outline;  /* A hash of it that leaves out the counts of repeats. */
     uint32_t row;      /* The first of its edges, or 0 until they are needed. */
     uint32_t mark;     /* The last traversal that came by. */
 } term;
@@ -61,7 +62,7 @@ typedef struct {
     int64_t credit;
     const char *failure;
 
-    /* For edges.c. */
+    /* Room for edges.c and unite.c to work in. */
     term_list pending, members, parts;
     uint32_t last_mark, depth;
 } term_store;

@@ -203,6 +203,21 @@ static void members_of_a_union_may_start_alike_at_any_depth(void **state)
     assert_true(grammar_matcher_is_complete(r->m));
 }
 
+static void a_limit_on_words_is_cheap_however_they_may_be_cut(void **state)
+{
+    static const char *const patterns[] = {"^(\\w+\\s?){1,300}$", "^(\\S+ *){100,300}$",
+                                           "^(\\w{1,20} ?){0,300}$"};
+    rig *r = *state;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        start(r, pattern(r, patterns[i]));
+        for (int count = 0; count < 300; count++) {
+            assert_true(allows(r, 'a'));
+            take(r, "word ");
+        }
+        assert_true(grammar_matcher_is_complete(r->m) && !allows(r, 'a'));
+    }
+}
+
 static void long_lists_need_no_deep_recursion(void **state)
 {
     rig *r = *state;
@@ -251,8 +266,8 @@ static void a_format_that_is_costly_at_every_step_is_stopped(void **state)
     rig *r = *state;
     start(r, pattern(r, "a.{50000}"));
     status result = STATUS_OK;
-    for (int i = 0; i < 50000 && result == STATUS_OK; i++)
-        result = grammar_matcher_take_bytes(r->m, "a", 1);
+    for (int i = 0; i < 20000 && result == STATUS_OK; i++)
+        result = grammar_matcher_take_bytes(r->m, "ab", 2);
     assert_int_equal(result, STATUS_INVALID);
     assert_says("too much work");
 }
@@ -294,6 +309,7 @@ int main(void)
         RIG_TEST(only_tokens_with_text_fit),
         RIG_TEST(a_long_output_meets_no_limit),
         RIG_TEST(members_of_a_union_may_start_alike_at_any_depth),
+        RIG_TEST(a_limit_on_words_is_cheap_however_they_may_be_cut),
         RIG_TEST(long_lists_need_no_deep_recursion),
         RIG_TEST(rules_that_cannot_work_are_refused_or_dropped),
         RIG_TEST(a_search_without_end_is_cut_short),

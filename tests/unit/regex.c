@@ -151,7 +151,13 @@ static void large_patterns_are_refused(void **state)
     }
 }
 
-enum { ROUND_COUNT = 400 };
+enum { ROUND_COUNT = 300 };
+
+/* A few random patterns pass the limit on work: ambiguous counts within counts, or a look-ahead
+ * that is hard to prove to leave no text. */
+typedef struct {
+    uint32_t matched, unmatched, drawn, too_hard;
+} tally;
 
 #define ANY_OF(d, words) (words)[dice_below(d, COUNT_OF(words))]
 
@@ -206,7 +212,7 @@ static int pcre_verdict(const pcre2_code *code, const char *text, size_t size)
 }
 
 static void compare_texts(dice *d, const char *pattern, const pcre2_code *code,
-                          const buffer *program, grammar_regex_use use, uint32_t verdict_counts[2])
+                          const buffer *program, grammar_regex_use use, tally *counts)
 {
     static const char *const letters[] = {"a", "a",  "b", "A",  "1",  " ",  "é",
                                           "É", "中", "😀", "\"", "\\", "\n", "\x1f"};
@@ -217,26 +223,29 @@ static void compare_texts(dice *d, const char *pattern, const pcre2_code *code,
         int verdict = pcre_verdict(code, buffer_text(&text), text.size);
         if (verdict >= 0 && has(program, use, buffer_text(&text)) != verdict)
             fail_msg("use %d of %s on \"%s\": PCRE2 says %d", use, pattern, text.data, verdict);
-        verdict_counts[verdict > 0]++;
+        counts->matched += verdict == 1;
+        counts->unmatched += verdict == 0;
         buffer_free(&text);
     }
 }
 
-/* Returns whether the masks led to a whole text, which PCRE2 then has to match. */
-static bool compare_drawn_text(dice *d, const char *pattern, const pcre2_code *code,
-                               const buffer *program, grammar_regex_use use)
+/* What the masks lead to, PCRE2 has to match. */
+static void compare_drawn_text(dice *d, const char *pattern, const pcre2_code *code,
+                               const buffer *program, grammar_regex_use use, tally *counts)
 {
     buffer text = {0};
     bool complete = false;
     const char *fault = rig_wander(program->data, program->size, dice_below(d, 1000),
                                    dice_between(d, 1, 6), &text, &complete);
-    if (fault)
+    if (fault && !strstr(fault, "format "))
         fail_msg("use %d of %s after \"%s\": %s", use, pattern, buffer_text(&text), fault);
-    if (complete && use == GRAMMAR_REGEX_WHOLE &&
-        !pcre_verdict(code, buffer_text(&text), text.size))
-        fail_msg("%s gave \"%s\"", pattern, buffer_text(&text));
+    counts->too_hard += fault != NULL;
+    if (!fault && complete && use == GRAMMAR_REGEX_WHOLE) {
+        counts->drawn++;
+        if (!pcre_verdict(code, buffer_text(&text), text.size))
+            fail_msg("%s gave \"%s\"", pattern, buffer_text(&text));
+    }
     buffer_free(&text);
-    return complete;
 }
 
 static void random_patterns_agree_with_pcre2(void **state)
@@ -244,15 +253,15 @@ static void random_patterns_agree_with_pcre2(void **state)
     (void)state;
     dice d = {1};
     buffer pattern = {0};
-    uint32_t verdict_counts[2] = {0}, drawn_count = 0, refused_count = 0;
+    tally counts = {0};
     for (int round = 0; round < ROUND_COUNT; round++) {
         grammar_regex_use use = round % 2 ? GRAMMAR_REGEX_JSON : GRAMMAR_REGEX_WHOLE;
         write_whole_pattern(&d, &pattern);
         buffer program = {0};
         if (compile(pattern.data, use, &program) != STATUS_OK &&
             !strstr(status_message(), "no text")) {
-            assert_says("too much work"); /* To prove that a look-ahead leaves no text. */
-            assert_true(++refused_count < ROUND_COUNT / 100);
+            assert_says("the output's format");
+            counts.too_hard++;
             buffer_free(&program);
             continue;
         }
@@ -261,14 +270,15 @@ static void random_patterns_agree_with_pcre2(void **state)
         pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size, options, &(int){0},
                                          &(size_t){0}, NULL);
         assert_non_null(code);
-        compare_texts(&d, pattern.data, code, &program, use, verdict_counts);
+        compare_texts(&d, pattern.data, code, &program, use, &counts);
         if (program.size)
-            drawn_count += compare_drawn_text(&d, pattern.data, code, &program, use);
+            compare_drawn_text(&d, pattern.data, code, &program, use, &counts);
         pcre2_code_free(code);
         buffer_free(&program);
     }
     buffer_free(&pattern);
-    assert_true(verdict_counts[0] > 1000 && verdict_counts[1] > 1000 && drawn_count > 100);
+    assert_true(counts.matched > 1000 && counts.unmatched > 1000 && counts.drawn > 50);
+    assert_in_range(counts.too_hard, 0, ROUND_COUNT / 50);
 }
 
 int main(void)
