@@ -1,0 +1,100 @@
+"""Chats through the openai SDK, for the tests of reasoning and tools."""
+
+import functools
+import json
+import lzma
+import shutil
+from dataclasses import dataclass, field
+
+import jsonschema
+import openai
+from checkpoints import ABSENT, make_config, write_json
+from harness import DEADLINE_S, publishers_files
+
+ASK = [{"role": "user", "content": "Hello"}]
+
+
+@dataclass
+class Said:
+    content: str = ""
+    reasoning: str = ""
+    calls: list = field(default_factory=list)  # Of (name, arguments).
+    finish: str = "stop"
+
+
+@functools.cache
+def sdk(server):
+    return openai.OpenAI(
+        base_url=f"{server.url}/v1", api_key="-", max_retries=0, timeout=DEADLINE_S
+    )
+
+
+def create(server, messages=ASK, stream=False, **fields):
+    return sdk(server).chat.completions.create(
+        model=str(server.model), messages=messages, stream=stream, extra_body=fields
+    )
+
+
+def _reasoning(message):
+    assert getattr(message, "reasoning", None) == getattr(message, "reasoning_content", None)
+    return getattr(message, "reasoning", None) or ""
+
+
+def whole(choice):
+    message = choice.message
+    calls = message.tool_calls or []
+    assert len({call.id for call in calls}) == len(calls)
+    pairs = [(call.function.name, call.function.arguments) for call in calls]
+    return Said(message.content or "", _reasoning(message), pairs, choice.finish_reason)
+
+
+def streamed(choices):
+    """What the deltas add up to. Only a call's first has its id and name."""
+    said, ids = Said(finish=choices[-1].finish_reason), set()
+    assert not any(choice.finish_reason for choice in choices[:-1])
+    for choice in choices:
+        said.content += choice.delta.content or ""
+        said.reasoning += _reasoning(choice.delta)
+        for call in choice.delta.tool_calls or []:
+            if call.index == len(said.calls):
+                assert call.id and call.id not in ids and call.type == "function"
+                ids.add(call.id)
+                said.calls.append((call.function.name, ""))
+            else:
+                assert call.id is call.type is call.function.name is None
+            assert call.index == len(said.calls) - 1
+            said.calls[-1] = said.calls[-1][0], said.calls[-1][1] + call.function.arguments
+    return said
+
+
+def ask(server, **fields):
+    """The reply, having checked that a stream gives the same, with one event for each token."""
+    reply = create(server, **fields)
+    chunks = list(create(server, stream=True, **fields))
+    assert len(chunks) == 1 + reply.usage.completion_tokens
+    said = whole(reply.choices[0])
+    assert streamed([chunk.choices[0] for chunk in chunks]) == said
+    return said
+
+
+def tool(name, parameters=None, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def write_published(name, folder):
+    """A publisher's tokenizer and template, without weights."""
+    packed = publishers_files("tokenizers", f"{name}.json.xz")
+    (folder / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
+    settings = "tokenizer_config.json"
+    shutil.copyfile(publishers_files("models", name, settings), folder / settings)
+    write_json(folder / "config.json", make_config(vocab_size=1 << 18, eos_token_id=ABSENT))
+    return folder
+
+
+def openai_validator(name):
+    def allow_null(schema):
+        return {"anyOf": [schema, {"type": "null"}]} if schema.pop("nullable", False) else schema
+
+    text = publishers_files("openai", "schemas.json").read_text()
+    document = json.loads(text, object_hook=allow_null)
+    return jsonschema.Draft202012Validator(document | {"$ref": f"#/components/schemas/{name}"})
