@@ -74,7 +74,8 @@ def test_c5_two_calls_split_at_every_byte(servers, style):
     ],
 )
 def test_c5_in_the_publishers_tokens(tmp_path, style, name):
-    with scripted(write_published(name, tmp_path), *flags(style)[:3]) as server:
+    options = *flags(style)[:3], "--chat-template", "{{ 0 }}"
+    with scripted(write_published(name, tmp_path), *options) as server:
         server.say(written(style, TWO))
         assert ask(server, tools=TOOLS) == Said(calls=TWO, finish="tool_calls")
 
