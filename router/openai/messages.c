@@ -139,10 +139,6 @@ static void normalise_all(cJSON *messages, openai_error *error)
                       "'messages' must be an array of at least one message.");
         return;
     }
-    int count = cJSON_GetArraySize(messages);
-    if (count > OPENAI_MAX_MESSAGES)
-        openai_refuse(error, 400, "messages", "'messages' has %d entries, and the limit is %d.",
-                      count, OPENAI_MAX_MESSAGES);
     size_t index = 0, values_left = OPENAI_MAX_VALUES;
     for (cJSON *message = messages->child; message && !error->code; message = message->next) {
         if (normalise(message, &values_left) != STATUS_OK)

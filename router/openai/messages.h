@@ -4,8 +4,6 @@
 
 #include "router/openai/model.h"
 
-enum { OPENAI_MAX_MESSAGES = 65536 };
-
 /* Rewrites the body's `messages`, `tools` and `chat_template_kwargs` into the one form that
  * templates expect, then renders them. */
 void openai_render_messages(const openai_model *model, cJSON *body, buffer *prompt,

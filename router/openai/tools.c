@@ -62,16 +62,15 @@ static status check_tool(cJSON *tool)
 const cJSON *openai_tools_read(cJSON *body, openai_error *error)
 {
     const cJSON *tools = openai_field(body, "tools", cJSON_Array, error);
-    int count = cJSON_GetArraySize(tools), index = 0;
-    if (count > OPENAI_MAX_TOOLS)
-        openai_refuse(error, 400, "tools", "'tools' has %d entries, and the limit is %d.", count,
-                      OPENAI_MAX_TOOLS);
-    for (cJSON *tool = count ? tools->child : NULL; tool && !error->code; tool = tool->next) {
+    if (!tools || !tools->child || !openai_has_at_most(tools, OPENAI_MAX_TOOLS, "tools", error))
+        return NULL;
+    int index = 0;
+    for (cJSON *tool = tools->child; tool && !error->code; tool = tool->next) {
         if (check_tool(tool) != STATUS_OK)
             openai_refuse(error, 400, "tools", "In 'tools', tools[%d]%s.", index, status_message());
         index++;
     }
-    return count && !error->code ? tools : NULL;
+    return error->code ? NULL : tools;
 }
 
 openai_tool_choice openai_tool_choice_read(const openai_model *model, const cJSON *body,
