@@ -7,10 +7,7 @@
 #include "base/mem.h"
 #include "grammar/schema_parts.h"
 
-enum {
-    MAX_STEPS = 8000000,
-    MAX_SHOWN_BYTES = 300,
-};
+enum { MAX_SHOWN_BYTES = 300 };
 
 static bool find_place(const cJSON *from, const cJSON *where, buffer *place)
 {
@@ -55,8 +52,8 @@ void schema_refuse(schema_compiler *c, const cJSON *where, const char *format, .
 
 bool schema_spend(schema_compiler *c, uint64_t steps)
 {
-    c->steps += steps;
-    if (!c->refused && (c->steps > MAX_STEPS || grammar_builder_is_spoiled(c->b)))
+    grammar_builder_spend(c->b, steps);
+    if (grammar_builder_is_spoiled(c->b))
         schema_refuse(c, NULL,
                       "the schema is too complex: make it smaller, or combine fewer 'anyOf', "
                       "'oneOf' and 'pattern'");

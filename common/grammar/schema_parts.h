@@ -102,7 +102,6 @@ typedef struct {
     grammar_builder *b;
     const cJSON *root;
     bool refused;
-    uint64_t steps;
     uint32_t depth, proof_depth;
     arena memory;
     void *slots;
@@ -116,7 +115,7 @@ typedef struct {
 /* The message is the place of `where`, and then these words. */
 void schema_refuse(schema_compiler *c, const cJSON *where, const char *format, ...) PRINTF_LIKE(3);
 
-/* Counts work, in units of some 50 ns. False once the compiler should stop. */
+/* Counts work against the builder's budget, which all its schemas share. False once the compiler should stop. */
 bool schema_spend(schema_compiler *c, uint64_t steps);
 
 /* A map from an owner and some bytes to a pointer, which starts as NULL. */
