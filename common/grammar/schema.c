@@ -40,30 +40,21 @@ void schema_add(schema_compiler *c, schema_set *set, const schema *s)
         schema_add(c, set, s->all.at[i]);
 }
 
-bool schema_equal(const cJSON *x, const cJSON *y)
-{
-    if (cJSON_IsNumber(x) && cJSON_IsNumber(y))
-        return x->valuedouble == y->valuedouble && schema_exact(x) == schema_exact(y);
-    return x->type == y->type && strcmp(x->valuestring, y->valuestring) == 0;
-}
-
-const cJSON *schema_constant(const schema_set *set)
+const schema *schema_constant(const schema_set *set)
 {
     for (uint32_t i = 0; i < set->count; i++)
         if (set->at[i]->constant)
-            return set->at[i]->constant;
+            return set->at[i];
     return NULL;
 }
 
 unsigned schema_types(const schema_set *set)
 {
-    const cJSON *constant = schema_constant(set);
+    const schema *constant = schema_constant(set);
     unsigned types = SCHEMA_ANY;
     for (uint32_t i = 0; i < set->count; i++) {
         const schema *s = set->at[i];
-        bool differs =
-            s->constant && s->constant != constant && !schema_equal(s->constant, constant);
-        types &= differs ? 0 : s->types;
+        types &= s->constant && s->constant != constant->constant ? 0 : s->types;
     }
     return types;
 }

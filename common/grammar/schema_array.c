@@ -1,5 +1,4 @@
-#include <string.h>
-
+/* Arrays: tuples, lists and sets. */
 #include "base/mem.h"
 #include "grammar/schema_parts.h"
 
@@ -36,45 +35,34 @@ static void refuse_unique(schema_compiler *c, const cJSON *keyword)
 typedef struct {
     const cJSON *keyword;
     buffer *members;
-    void *identity;
 } collection;
 
-static void collect_once(schema_compiler *c, const collection *to, grammar_node text,
-                         const void *key, size_t size)
+static void collect_once(schema_compiler *c, const collection *to, const void *identity,
+                         grammar_node text)
 {
-    void **seen = schema_slot(c, to->identity, key, size);
+    void **seen = schema_slot(c, to->members, &identity, sizeof identity);
     if (!*seen && text != GRAMMAR_NOTHING) {
-        *seen = to->identity;
+        *seen = to->members;
         buffer_append(to->members, &(schema_member){.text = text}, sizeof(schema_member));
     }
 }
 
 static grammar_node collect(schema_compiler *c, schema_set *set, const void *context)
 {
+    static const char *const words[] = {"null", "false", "true"};
     const collection *to = context;
+    const schema *constant = schema_constant(set);
     grammar_node excluded;
     unsigned types = schema_exclude(c, set, schema_types(set), &excluded);
-    const cJSON *constant = schema_constant(set);
-
-    /* The keys for all but strings start with a byte that UTF-8 lacks. */
-    static const char *const words[] = {"\xffnull",
-                                        "\xff"
-                                        "false",
-                                        "\xfftrue"};
     for (unsigned i = 0; i < COUNT_OF(words); i++)
         if (types & SCHEMA_NULL << i)
-            collect_once(c, to, schema_text(c, words[i] + 1), words[i], strlen(words[i]));
-
-    if (constant && types & SCHEMA_STRING) {
-        collect_once(c, to, schema_quoted(c, schema_string(c, set, excluded)),
-                     constant->valuestring, strlen(constant->valuestring));
-    } else if (constant && types & SCHEMA_NUMBER) {
-        char *key = mem_printf("\xff%La", schema_exact(constant) + 0.0L); /* -0 becomes 0. */
-        collect_once(c, to, schema_number(c, set, types), key, strlen(key));
-        free(key);
-    } else if (types >= SCHEMA_WHOLE) {
+            collect_once(c, to, words[i], schema_text(c, words[i]));
+    if (constant && types & SCHEMA_STRING)
+        collect_once(c, to, constant->constant, schema_quoted(c, schema_string(c, set, excluded)));
+    else if (constant && types & SCHEMA_NUMBER)
+        collect_once(c, to, constant->constant, schema_number(c, set, types));
+    else if (types >= SCHEMA_WHOLE)
         refuse_unique(c, to->keyword);
-    }
     return GRAMMAR_NOTHING;
 }
 
@@ -84,13 +72,12 @@ static grammar_node subsets(schema_compiler *c, const schema_set *set, const cJS
 {
     schema_set item = {0};
     add_item(c, &item, set, 0);
-    buffer members = {0};
-    schema_cases(c, &item, collect,
-                 &(collection){keyword, &members, arena_alloc(&c->memory, 1, 1)});
+    buffer *members = arena_alloc(&c->memory, 1, sizeof *members); /* Its address owns slots. */
+    schema_cases(c, &item, collect, &(collection){keyword, members});
     grammar_node node =
-        schema_members(c, "[]", (const schema_member *)members.data,
-                       members.size / sizeof(schema_member), GRAMMAR_NOTHING, count);
-    buffer_free(&members);
+        schema_members(c, "[]", (const schema_member *)members->data,
+                       members->size / sizeof(schema_member), GRAMMAR_NOTHING, count);
+    buffer_free(members);
     return node;
 }
 

@@ -64,15 +64,15 @@ static bool object_never_fits(schema_compiler *c, const schema_set *set, const s
 static bool keywords_never_fit(schema_compiler *c, const schema_set *set, unsigned type,
                                const schema *s)
 {
-    const cJSON *constant = schema_constant(set);
+    const schema *constant = schema_constant(set);
     if (constant && s->constant)
-        return !schema_equal(constant, s->constant);
+        return constant->constant != s->constant;
     switch (type) {
     case SCHEMA_STRING:
-        return !schema_spend(c, constant ? strlen(constant->valuestring) / 16 : 0) ||
+        return !schema_spend(c, constant ? strlen(constant->source->valuestring) / 16 : 0) ||
                are_apart(schema_length_of(set), s->length) ||
                (constant && s->has_pattern &&
-                !schema_matches(c, s->pattern, constant->valuestring));
+                !schema_matches(c, s->pattern, constant->source->valuestring));
     case SCHEMA_ARRAY:
         return are_apart(schema_item_count_of(set), s->item_count);
     case SCHEMA_OBJECT:
@@ -116,8 +116,10 @@ static unsigned count_missing(schema_compiler *c, const schema_set *set, const s
             const schema_property *ours = schema_property_of(c, set->at[i], p->name);
             is_required |= ours && ours->is_required;
         }
-        if (!is_required)
-            count++, *name = p->name;
+        if (!is_required) {
+            *name = p->name;
+            count++;
+        }
     }
     return count;
 }
@@ -130,8 +132,8 @@ static bool always_fits(schema_compiler *c, const schema_set *set, unsigned type
         if (set->at[i] == s)
             return true;
 
-    const cJSON *constant = schema_constant(set);
-    if (s->narrowed & type && !(constant && s->constant && schema_equal(constant, s->constant)) &&
+    const schema *constant = schema_constant(set);
+    if (s->narrowed & type && !(constant && constant->constant == s->constant) &&
         !(type == SCHEMA_OBJECT && only_requires(s) &&
           !count_missing(c, set, s, &(const char *){0})))
         return false;
@@ -150,7 +152,7 @@ static bool list_strings(schema_compiler *c, const schema *s, grammar_node *stri
     if (!schema_spend(c, 1) || !(s->types & SCHEMA_STRING))
         return true;
     if (s->constant) {
-        *strings = grammar_either(c->b, *strings, schema_spell(c, s->constant->valuestring));
+        *strings = grammar_either(c->b, *strings, schema_spell(c, s->source->valuestring));
         return true;
     }
     if (s->narrowed & SCHEMA_STRING || s->only_one || s->all.count > 1)

@@ -18,6 +18,8 @@ enum {
 
 typedef unsigned __int128 wide;
 
+static char RANGES; /* Owns slots. */
+
 static wide ten_to(int power)
 {
     wide value = 1;
@@ -112,26 +114,18 @@ static grammar_node digits(schema_compiler *c, wide low, wide high, int least, i
 
 static grammar_node naturals(schema_compiler *c, wide low, wide high)
 {
+    grammar_builder *b = c->b;
     grammar_node node = low == 0 ? digit(c, 0, 0) : GRAMMAR_NOTHING;
-    for (int size = 1; low <= high && ten_to(size - 1) <= high; size++) {
-        wide from = MAX(low, ten_to(size - 1));
-        if (from < ten_to(size) && from > ten_to(size - 1))
-            node = grammar_either(c->b, node,
-                                  digits(c, from, MIN(high, ten_to(size) - 1), size, size));
-        if (from > ten_to(size - 1))
-            continue;
-
-        /* All the lengths that are there in full make one repeat. */
-        int longest = size - 1;
-        while (ten_to(longest + 1) - 1 <= high)
-            longest++;
-        grammar_node more =
-            longest < size
-                ? digits(c, from, high, size, size)
-                : grammar_then(c->b, digit(c, 1, 9),
-                               grammar_repeat(c->b, digit(c, 0, 9), size - 1, longest - 1));
-        node = grammar_either(c->b, node, more);
-        size = MAX(size, longest);
+    for (int size = 1, last; ten_to(size - 1) <= high; size = last + 1) {
+        /* All the sizes that are there in full make one repeat. */
+        wide from = MAX(low, ten_to(size - 1)), to = MIN(high, ten_to(size) - 1);
+        last = size;
+        while (from == ten_to(size - 1) && ten_to(last + 1) - 1 <= high)
+            last++;
+        grammar_node rest = grammar_repeat(b, digit(c, 0, 9), size - 1, last - 1);
+        node = grammar_either(b, node,
+                              last > size ? grammar_then(b, digit(c, 1, 9), rest)
+                                          : digits(c, from, to, size, size));
     }
     return node;
 }
@@ -139,7 +133,6 @@ static grammar_node naturals(schema_compiler *c, wide low, wide high)
 static grammar_node wholes(schema_compiler *c, long double min, long double max)
 {
     max = fminl(max, ten_to(WHOLE_DIGITS) - 1);
-    min = fmaxl(min, 0);
     return min > max ? GRAMMAR_NOTHING : naturals(c, min, max);
 }
 
@@ -275,7 +268,8 @@ static grammar_node multiples_of(schema_compiler *c, const cJSON *step, schema_r
 static grammar_node unsigned_numbers(schema_compiler *c, schema_range range, unsigned types)
 {
     grammar_builder *b = c->b;
-    grammar_node node = types & SCHEMA_WHOLE ? wholes(c, range.min_whole, range.max_whole) : 0;
+    grammar_node node =
+        types & SCHEMA_WHOLE ? wholes(c, range.min_whole, range.max_whole) : GRAMMAR_NOTHING;
     if (!(types & SCHEMA_FRACTION))
         return node;
     grammar_node pointed = decimals(c, range.min_real, range.max_real);
@@ -287,24 +281,38 @@ static grammar_node unsigned_numbers(schema_compiler *c, schema_range range, uns
     return grammar_both(b, pointed, schema_pattern(c, NULL, "^[0-9]{1,7}\\.[0-9]{0,7}[1-9]$"));
 }
 
+/* A schema often has one range many times, and most ranges have a half in common. */
+static grammar_node half(schema_compiler *c, schema_range range, unsigned types)
+{
+    char key[160];
+    int size = snprintf(key, sizeof key, "%u %La %La %a %a", types & SCHEMA_NUMBER, range.min_whole,
+                        range.max_whole, range.min_real, range.max_real);
+    void **known = schema_slot(c, &RANGES, key, size);
+    if (!*known) {
+        grammar_node *node = *known = arena_alloc(&c->memory, 1, sizeof *node);
+        *node = unsigned_numbers(c, range, types);
+    }
+    return *(grammar_node *)*known;
+}
+
 static grammar_node numbers(schema_compiler *c, schema_range range, unsigned types)
 {
     schema_range below = mirror(range);
     schema_range_raise(&below, 0, true);
-    return grammar_either(
-        c->b, unsigned_numbers(c, range, types),
-        grammar_then(c->b, schema_text(c, "-"), unsigned_numbers(c, below, types)));
+    schema_range_raise(&range, 0, false);
+    return grammar_either(c->b, half(c, range, types),
+                          grammar_then(c->b, schema_text(c, "-"), half(c, below, types)));
 }
 
 grammar_node schema_number(schema_compiler *c, const schema_set *set, unsigned types)
 {
     schema_range range = schema_range_of(set);
-    const cJSON *constant = schema_constant(set);
+    const schema *constant = schema_constant(set);
     grammar_node node = GRAMMAR_NOTHING;
     if (!constant)
         node = numbers(c, range, types);
-    else if (!schema_range_is_empty(range, schema_number_type(constant)))
-        node = schema_text(c, constant->valuestring);
+    else if (!schema_range_is_empty(range, constant->types))
+        node = schema_text(c, constant->source->valuestring);
     for (uint32_t i = 0; i < set->count && node != GRAMMAR_NOTHING; i++)
         if (set->at[i]->multiple_of)
             node = grammar_both(c->b, node, multiples_of(c, set->at[i]->multiple_of, range));

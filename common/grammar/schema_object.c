@@ -103,12 +103,14 @@ static grammar_node other_entries(schema_compiler *c, const object *o, grammar_n
     for (uint32_t i = 0; i < o->set->count; i++) {
         const schema *applies = o->set->at[i]->other_properties;
         for (const schema_property *p = o->set->at[i]->pattern_properties; p; p = p->next)
-            if (!schema_spend(c, 2))
+            if (!schema_spend(c, 2)) {
                 return GRAMMAR_NOTHING;
-            else if (matched && p->names == matched->names)
-                schema_add(c, &value, p->value), applies = NULL;
-            else
+            } else if (matched && p->names == matched->names) {
+                schema_add(c, &value, p->value);
+                applies = NULL;
+            } else {
                 unmatched = grammar_either(c->b, unmatched, p->names);
+            }
         schema_add(c, &value, applies);
     }
     if (!schema_types(&value))
@@ -123,7 +125,15 @@ static grammar_node other_entries(schema_compiler *c, const object *o, grammar_n
 
 static grammar_node others(schema_compiler *c, const object *o)
 {
-    grammar_node node = other_entries(c, o, o->names, NULL);
+    /* Patterns, like a list, are taken for all the names that are wanted. */
+    bool has_patterns = false, invites = false;
+    for (uint32_t i = 0; i < o->set->count; i++) {
+        has_patterns |= o->set->at[i]->pattern_properties != NULL;
+        invites |= o->set->at[i]->other_properties != NULL;
+    }
+    grammar_node node = GRAMMAR_NOTHING;
+    if (invites || !has_patterns)
+        node = other_entries(c, o, o->names, NULL);
     for (uint32_t i = 0; i < o->set->count; i++)
         for (const schema_property *p = o->set->at[i]->pattern_properties; p; p = p->next)
             node = grammar_either(c->b, node, other_entries(c, o, o->names, p));

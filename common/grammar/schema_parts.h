@@ -68,8 +68,8 @@ struct schema {
     bool only_one; /* Of `any`. */
     schema *never;
 
-    const cJSON *constant;
-    schema_range range; /* A constant number is a range too. */
+    const void *constant; /* If `source` is one: the same for all that are equal. */
+    schema_range range;   /* A constant number is a range too. */
     const cJSON *multiple_of;
 
     schema_count length;
@@ -115,7 +115,8 @@ typedef struct {
 /* The message is the place of `where`, and then these words. */
 void schema_refuse(schema_compiler *c, const cJSON *where, const char *format, ...) PRINTF_LIKE(3);
 
-/* Counts work against the builder's budget, which all its schemas share. False once the compiler should stop. */
+/* Counts work against the builder's budget, which all its schemas share. False once the compiler
+ * should stop. */
 bool schema_spend(schema_compiler *c, uint64_t steps);
 
 /* A map from an owner and some bytes to a pointer, which starts as NULL. */
@@ -154,8 +155,7 @@ grammar_node schema_value(schema_compiler *c, schema_set *set);
 
 /* Of a case. The types are none if it has two different constants. */
 unsigned schema_types(const schema_set *set);
-const cJSON *schema_constant(const schema_set *set);
-bool schema_equal(const cJSON *x, const cJSON *y);
+const schema *schema_constant(const schema_set *set);
 
 static inline schema_count schema_count_both(schema_count x, schema_count y)
 {

@@ -11,6 +11,8 @@ enum {
     MEASURING = UINT8_MAX,
 };
 
+static char STRINGS, NUMBERS; /* They own the slots of constants. */
+
 typedef struct {
     schema_compiler *c;
     schema *first, **end;
@@ -96,13 +98,16 @@ static void read_constant(reader *r, const cJSON *value)
         schema *none = schema_create(r->c, value);
         none->types = 0;
         s->other_properties = none;
-    } else if (value->valuestring) {
-        s->narrowed = s->types = cJSON_IsString(value) ? SCHEMA_STRING : schema_number_type(value);
-        s->constant = value;
-        if (cJSON_IsNumber(value)) {
-            schema_range_raise(&s->range, schema_exact(value), false);
-            schema_range_lower(&s->range, schema_exact(value), false);
-        }
+    } else if (cJSON_IsString(value)) {
+        s->narrowed = s->types = SCHEMA_STRING;
+        s->constant = schema_slot(r->c, &STRINGS, value->valuestring, strlen(value->valuestring));
+    } else if (cJSON_IsNumber(value)) {
+        s->narrowed = s->types = schema_number_type(value);
+        long double exact = schema_exact(value);
+        double parts[] = {value->valuedouble + 0.0, exact - value->valuedouble}; /* -0 becomes 0. */
+        s->constant = schema_slot(r->c, &NUMBERS, parts, sizeof parts);
+        schema_range_raise(&s->range, exact, false);
+        schema_range_lower(&s->range, exact, false);
     } else {
         s->types = cJSON_IsNull(value)   ? SCHEMA_NULL
                    : cJSON_IsTrue(value) ? SCHEMA_TRUE

@@ -1,8 +1,11 @@
+/* Strings: their characters, lengths and patterns. */
 #include <string.h>
 
 #include "base/mem.h"
 #include "grammar/regex.h"
 #include "grammar/schema_parts.h"
+
+static char PATTERNS; /* Owns slots. */
 
 static grammar_node whole(schema_compiler *c, const char *pattern)
 {
@@ -47,7 +50,7 @@ grammar_node schema_quoted(schema_compiler *c, grammar_node x)
 
 grammar_node schema_pattern(schema_compiler *c, const cJSON *where, const char *tree_string)
 {
-    void **known = schema_slot(c, &c->character, tree_string, strlen(tree_string));
+    void **known = schema_slot(c, &PATTERNS, tree_string, strlen(tree_string));
     if (!*known) {
         *known = arena_alloc(&c->memory, 1, sizeof(grammar_node));
         buffer text = {0};
@@ -69,9 +72,9 @@ bool schema_matches(schema_compiler *c, grammar_node pattern, const char *tree_s
 schema_count schema_length_of(const schema_set *set)
 {
     schema_count length = {0, GRAMMAR_UNBOUNDED};
-    const cJSON *constant = schema_constant(set);
+    const schema *constant = schema_constant(set);
     if (constant) {
-        for (const char *at = constant->valuestring; *at; at++)
+        for (const char *at = constant->source->valuestring; *at; at++)
             length.min += (*at & 0xc0) != 0x80;
         length.max = length.min;
     }
@@ -99,9 +102,9 @@ grammar_node schema_string_except(schema_compiler *c, grammar_node x, grammar_no
 
 grammar_node schema_string(schema_compiler *c, const schema_set *set, grammar_node excluded)
 {
-    const cJSON *constant = schema_constant(set);
+    const schema *constant = schema_constant(set);
     grammar_node node =
-        constant ? schema_spell(c, constant->valuestring) : any_string(c, c->character);
+        constant ? schema_spell(c, constant->source->valuestring) : any_string(c, c->character);
     schema_count length = schema_length_of(set);
     if (length.min > length.max)
         return GRAMMAR_NOTHING;
