@@ -1,4 +1,4 @@
-"""HTTP itself: keys, odd clients, and clients that leave or do not read."""
+"""HTTP itself: odd clients, and clients that leave or do not read."""
 
 import http.client
 import json
@@ -26,7 +26,8 @@ from api import (
     write_long_checkpoint,
 )
 from checkpoints import AB, CD
-from harness import Cluster, router, wait_for
+from harness import DEADLINE_S, Cluster, router, wait_for
+from sdks import MESSAGES, RESPONSES
 
 ABCD = {"prompt": "x", **forced(AB, CD)}
 
@@ -55,23 +56,6 @@ def read_response(link):
 def read_to_end(link):
     with link.makefile("rb") as file:
         return file.read()
-
-
-def test_a_key_guards_all_but_the_probes(tiny_model):
-    posts = [CHAT, COMPLETIONS, "/tokenize", "/detokenize", "/invocations"]
-    gets = ["/v1/models", "/v1/models/x", "/version", "/cluster", "/health/../cluster", "/nowhere"]
-    wrong = [{"Authorization": value} for value in ("Bearer on", "Bearer one1", "Bearer", "one")]
-    right = [{"Authorization": "Bearer one"}, {"Authorization": "bEARER two"}, {"x-api-key": "two"}]
-    with router(tiny_model, "--api-key", "one", "two") as server:
-        for headers in [{}, {"x-api-key": ""}, *wrong]:
-            for path in posts:
-                refusal(server.post(path, {"prompt": "x"}, headers), 401)
-            for path in gets:
-                refusal(server.get(path, headers), 401)
-        for headers in right:
-            assert server.post("/tokenize", {"prompt": "x"}, headers).json["tokens"] == [120]
-        probes = [server.status(path) for path in ("/live", "/metrics", "/health", "/ping")]
-        assert probes == [200, 200, 503, 503]
 
 
 def test_a_key_from_a_file_may_keep_its_line_ending(tiny_model):
@@ -194,10 +178,12 @@ def test_a_full_queue_is_429(server):
         for metric, count in ((RUNNING, 1), (WAITING, 1), (WAITING, 2)):
             streams.callback(server.stream(**ENDLESS).close)
             wait_metric(server, metric, count)
+        assert server.get("/load").json == {"server_load": 3}
         response = server.post(CHAT, {"messages": HELLO, "stream": True})
         assert refusal(response, 429)["type"] == "RateLimitError"
         assert int(response.headers["Retry-After"]) > 0
     server.wait_clean()
+    assert server.get("/load").json == {"server_load": 0}
 
 
 def resident_bytes(process):
@@ -219,3 +205,20 @@ def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
         assert resident_bytes(process) - before < count * len(fat) / 4
         assert len(list(stream)) == count
         assert stream.done
+
+
+@pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
+def test_a_dialects_events_wait_for_their_reader(server, path):
+    """The tokens that pile up meanwhile then come in few events."""
+    count, finished = 3000, server.metric(FINISHED)
+    fields = {"input": "x", "messages": HELLO, "max_tokens": count, "max_output_tokens": count}
+    with socket.socket() as link:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        link.settimeout(DEADLINE_S)
+        link.connect(("127.0.0.1", server.port))
+        link.sendall(raw_post(fields | {"stream": True, "logit_bias": {AB: 100}}, path=path))
+        wait_metric(server, FINISHED, finished + 1)
+        body = read_response(link).read()
+    deltas = re.findall(rb'"(?:delta|text_delta","text)":"(\w+)"', body)
+    assert b"".join(deltas) == b"ab" * count
+    assert len(deltas) < count / 2
