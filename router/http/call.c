@@ -121,8 +121,8 @@ static void answer_whole(call *c)
     const openai_error *error = openai_response_error(c->response);
     if (error) {
         refuse(c, error);
-    } else if (c->request->tokens.sampling.top_count != TOKEN_NO_LOGPROBS) {
-        go_to_pool(c, write_whole, on_written, false); /* These can run to many megabytes. */
+    } else if (openai_response_is_large(c->response)) {
+        go_to_pool(c, write_whole, on_written, false);
     } else {
         write_whole(c);
         respond(c);

@@ -59,7 +59,7 @@ def both_ways(server, extra=None, **fields):
     fields, extra = ASK | fields, extra or {}
     for event in named_events(server.post(MESSAGES, fields | extra | {"stream": True})):
         EVENT.validate_python(event)
-    whole = server.call(MESSAGES, **fields, **extra)
+    whole = server.call(MESSAGES, **fields | extra)
     sdk = getattr(server, "sdk", None) or anthropic_client(server).messages
     with sdk.stream(extra_body=extra, **fields) as stream:
         gathered = stream.get_final_message().to_dict(warnings=False)
