@@ -13,7 +13,9 @@ PARSERS = ["--reasoning-parser=qwen3", "--tool-call-parser=hermes", "--enable-au
 
 
 def openai_client(server, key="none"):
-    return openai.OpenAI(base_url=server.url + "/v1", api_key=key, max_retries=0, timeout=DEADLINE_S)
+    return openai.OpenAI(
+        base_url=server.url + "/v1", api_key=key, max_retries=0, timeout=DEADLINE_S
+    )
 
 
 def anthropic_client(server, key="none"):

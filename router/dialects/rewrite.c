@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/mem.h"
+#include "router/openai/prompt.h"
 
 void dialect_put(cJSON *to, const char *name, const cJSON *value)
 {
@@ -37,6 +37,10 @@ status dialect_read_each(const cJSON *array, dialect_reader *read, void *user)
 {
     if (array && !cJSON_IsArray(array))
         return FAIL(STATUS_INVALID, " must be an array");
+    int count = cJSON_GetArraySize(array);
+    if (count > OPENAI_MAX_MESSAGES)
+        return FAIL(STATUS_INVALID, " has %d entries, and the limit is %d", count,
+                    OPENAI_MAX_MESSAGES);
     size_t index = 0;
     for (const cJSON *item = array ? array->child : NULL; item; item = item->next, index++) {
         status result =

@@ -21,7 +21,8 @@ status dialect_read_string(const cJSON *object, const char *name, const char **o
 status dialect_append_part(const cJSON *part, buffer *text);
 status dialect_read_text(const cJSON *object, const char *name, buffer *text);
 
-/* Has `read` take each of an array's items, or of none. */
+/* Has `read` take each of an array's items, or of none. There may be as many as a chat has
+ * messages. */
 typedef status dialect_reader(const cJSON *item, void *user);
 status dialect_read_each(const cJSON *array, dialect_reader *read, void *user);
 

@@ -33,8 +33,8 @@ cJSON *dialect_turn_end(dialect_turn *t)
         cJSON_AddStringToObject(message, "reasoning", t->reasoning.data);
     if (t->calls)
         cJSON_AddItemToObject(message, "tool_calls", t->calls);
-    buffer_free(&t->text);
-    buffer_free(&t->reasoning);
+    buffer_truncate(&t->text, 0);
+    buffer_truncate(&t->reasoning, 0);
     t->role = NULL;
     t->calls = NULL;
     return message;
@@ -67,7 +67,13 @@ status dialect_turn_result(dialect_turn *t, const cJSON *result, const char *id_
 
 void dialect_turn_finish(dialect_turn *t, bool may_continue)
 {
-    if (may_continue && has_role(t, "assistant") && t->text.size && !t->calls)
-        cJSON_AddTrueToObject(t->chat, "continue_final_message");
+    if (may_continue && has_role(t, "assistant") && !t->calls) {
+        if (t->text.size)
+            cJSON_AddTrueToObject(t->chat, "continue_final_message");
+        else if (!t->reasoning.size)
+            t->role = NULL; /* To go on from nothing is to begin. */
+    }
     dialect_turn_end(t);
+    buffer_free(&t->text);
+    buffer_free(&t->reasoning);
 }

@@ -102,7 +102,10 @@ def test_a_format_and_a_demanded_call_fit_their_schemas(server):
     sdk, fields = anthropic_client(server).messages, ASK | {"extra_body": {"seed": 1}}
     assert isinstance(sdk.parse(output_format=Verdict, **fields).parsed_output, Verdict)
     tools = [{"name": "g", "input_schema": Verdict.model_json_schema()}]
-    for choice in ({"type": "tool", "name": "g"}, {"type": "any", "disable_parallel_tool_use": True}):
+    for choice in (
+        {"type": "tool", "name": "g"},
+        {"type": "any", "disable_parallel_tool_use": True},
+    ):
         reply = sdk.create(tools=tools, tool_choice=choice, **fields)
         (call,) = reply.content
         assert (call.name, reply.stop_reason) == ("g", "tool_use")
@@ -192,6 +195,8 @@ def test_thinking_and_a_last_assistant_turn_shape_the_prompt(actor):
     begun = [*HELLO, {"role": "assistant", "content": "Once"}]
     assert actor.sdk.create(**ASK | {"messages": begun}).content[0].text == "b"
     assert actor.prompt().endswith("assistant\nOnce")
+    actor.sdk.create(**ASK | {"messages": [*HELLO, {"role": "assistant", "content": ""}]})
+    assert actor.prompt().count("assistant") == 1
 
 
 def test_null_and_unknown_fields_are_absent(actor):
@@ -263,7 +268,9 @@ def test_every_refusal_has_anthropics_shape(tmp_path):
             assert kind(server.post(path, ASK, {"Content-Type": "text/plain"}), 400)
             assert kind(server.post(path, ASK | {"model": "other"}), 404) == "not_found_error"
             assert kind(server.get(path), 405) == "invalid_request_error"
-        assert "without /v1" in anthropic_refusal(server.post("/v1" + MESSAGES, ASK), 404)["message"]
+        assert (
+            "without /v1" in anthropic_refusal(server.post("/v1" + MESSAGES, ASK), 404)["message"]
+        )
         assert kind(server.post(MESSAGES, b" " * (33 << 20)), 413) == "request_too_large"
         assert kind(server.post(MESSAGES, ASK), 503) == "overloaded_error"
         assert server.call(COUNT_TOKENS, **ASK)["input_tokens"] > 0

@@ -77,9 +77,13 @@ def kinds(response):
 def test_a_split_server_answers_as_it_does_a_chat(server):
     sampling = {"temperature": 0.5, "seed": 7, "top_k": 40}
     said = {"role": "user", "content": "Name three rivers, please."}
-    chat = server.chat(messages=[{"role": "system", "content": "Be brief."}, said], max_tokens=20, **sampling)
+    chat = server.chat(
+        messages=[{"role": "system", "content": "Be brief."}, said], max_tokens=20, **sampling
+    )
     assert server.metric("baton_requests_placed_total", placement="split") > 0
-    reply = both_ways(server, sampling, instructions="Be brief.", input=said["content"], max_output_tokens=20)
+    reply = both_ways(
+        server, sampling, instructions="Be brief.", input=said["content"], max_output_tokens=20
+    )
     assert reply.output_text == chat["choices"][0]["message"]["content"] != ""
     usage = reply.usage
     assert usage.input_tokens == chat["usage"]["prompt_tokens"]
@@ -191,7 +195,9 @@ def test_effort_and_an_unfinished_item_shape_the_prompt(actor):
 
 def test_null_and_unknown_fields_are_absent(actor):
     actor.say([AB, IM_END])
-    names = [*openai.types.responses.response_create_params.ResponseCreateParamsBase.__annotations__]
+    names = [
+        *openai.types.responses.response_create_params.ResponseCreateParamsBase.__annotations__
+    ]
     fields = dict.fromkeys(names) | {"input": "x", "foo": 1, "n": 3, "store": True}
     assert Response.model_validate(actor.call(RESPONSES, **fields)).output_text == "ab"
 
@@ -200,7 +206,9 @@ def test_an_error_in_mid_stream(actor):
     actor.say("ab")
     doomed = {"input": "x", "ignore_eos": True}
     *_, error, failed = named_events(actor.post(RESPONSES, doomed | {"stream": True}))
-    assert EVENT.validate_python(error).message == EVENT.validate_python(failed).response.error.message
+    assert (
+        EVENT.validate_python(error).message == EVENT.validate_python(failed).response.error.message
+    )
     assert (failed["type"], failed["response"]["status"]) == ("response.failed", "failed")
     assert failed["response"]["output"][0]["content"][0]["text"] == "ab"
     ask = openai_client(actor).responses
@@ -212,6 +220,7 @@ def test_an_error_in_mid_stream(actor):
 
 IMAGE = {"role": "user", "content": [{"type": "input_text", "text": "x"}, {"type": "input_image"}]}
 BROKEN_CALL = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{"}
+WIDE_CALL = BROKEN_CALL | {"arguments": str([0] * 100_000)}
 
 
 @pytest.mark.parametrize(
@@ -223,12 +232,22 @@ BROKEN_CALL = {"type": "function_call", "call_id": "c", "name": "f", "arguments"
         ("input", {"input": [IMAGE]}, "input[0].content[1] has the type 'input_image'"),
         ("input", {"input": [{"role": "robot"}]}, "input[0].role"),
         ("input", {"input": [{"type": "item_reference", "id": "a"}]}, "stores nothing"),
-        ("input", {"input": [BROKEN_CALL], "instructions": "a"}, "input[0].arguments are not JSON"),
+        (
+            "input",
+            {"input": [BROKEN_CALL], "instructions": "a"},
+            "input[0].arguments cannot be read",
+        ),
+        ("input", {"input": [WIDE_CALL] * 20}, "input[10].arguments cannot be read"),
+        ("input", {"input": [{}] * 65537}, "input has 65537 entries, and the limit is 65536"),
         ("input", {"input": [{"type": "function_call_output"}]}, "input[0].call_id"),
         ("input", {"input": "x" * 5000, "stream": True}, "Shorten 'input'"),
         ("max_output_tokens", {"max_output_tokens": 0}, "'max_output_tokens' must be"),
         ("temperature", {"temperature": 3}, "from 0 to 2"),
-        ("tools", {"tools": [*TOOLS, {"type": "web_search"}]}, "tools[1] has the type 'web_search'"),
+        (
+            "tools",
+            {"tools": [*TOOLS, {"type": "web_search"}]},
+            "tools[1] has the type 'web_search'",
+        ),
         ("tools", {"tools": [{"type": "function", "function": FUNCTION}]}, "a chat's shape"),
         ("tool_choice", {"tool_choice": {"type": "file_search"}}, "must be"),
         ("text.format", {"text": {"format": {"type": "json_schema"}}}, "'schema'"),

@@ -99,7 +99,11 @@ def test_invocations_takes_either_body(server):
 
 def test_tokenizer_info_names_the_special_tokens(server):
     info = server.get("/tokenizer_info", KEY).json
-    assert (info["eos_token"], info["unk_token"], info["max_model_len"]) == ("<|im_end|>", None, 4096)
+    assert (info["eos_token"], info["unk_token"], info["max_model_len"]) == (
+        "<|im_end|>",
+        None,
+        4096,
+    )
 
 
 def preflight(server, origin=SITE, method="POST", headers="authorization, content-type"):
@@ -115,7 +119,11 @@ def granted(response):
 def test_a_listed_site_may_call_from_a_browser(server):
     asked = preflight(server)
     assert (asked.status, asked.body) == (200, b"")
-    assert granted(asked) == {"Origin": SITE, "Methods": "POST", "Headers": "authorization, content-type"}
+    assert granted(asked) == {
+        "Origin": SITE,
+        "Methods": "POST",
+        "Headers": "authorization, content-type",
+    }
     for fields, key, status in (({}, KEY, 200), ({"stream": True}, KEY, 200), ({}, {}, 401)):
         reply = server.post(CHAT, BODIES[CHAT] | fields, {"Origin": SITE, **key})
         assert (reply.status, granted(reply)) == (status, {"Origin": SITE})

@@ -14,7 +14,7 @@ static void check_json(const char *text, size_t size)
     cJSON *root = NULL;
     status result = json_parse(text, size, SIZE_MAX, &root);
     /* A reply holds a call's input and the request's tools a few levels deeper than they came. */
-    assert(result == STATUS_OK || strstr(status_message(), "deep"));
+    assert(result == STATUS_OK || strstr(status_message(), "nesting"));
     cJSON_Delete(root);
 }
 

@@ -38,6 +38,7 @@ static void refuse_logprobs(const cJSON *body, openai_error *error)
 
 typedef struct {
     dialect_turn turn;
+    size_t values_left; /* For the arguments of all calls. */
     bool is_unfinished; /* The last item says so. */
 } history;
 
@@ -65,27 +66,40 @@ static status read_reasoning(const cJSON *item, dialect_turn *turn)
     return dialect_read_text(item, name, &turn->reasoning);
 }
 
-/* The chat parses the arguments again, but could not say where in the input they are. */
-static status check_arguments(const char *arguments)
+static size_t count_values(const cJSON *value)
+{
+    size_t count = 1;
+    for (const cJSON *item = value->child; item; item = item->next)
+        count += count_values(item);
+    return count;
+}
+
+/* A chat would parse them too, but could not say where in the input a fault is. */
+static status parse_arguments(const char *arguments, history *h, cJSON **out)
 {
     buffer text = {0};
     json_append_bytes(&text, *arguments ? arguments : "{}");
-    cJSON *parsed = NULL;
-    status result = json_parse(text.data, text.size, OPENAI_MAX_VALUES, &parsed);
-    cJSON_Delete(parsed);
+    status result = json_parse(text.data, text.size, h->values_left, out);
     buffer_free(&text);
-    return result == STATUS_OK ? result
-                               : FAIL(result, ".arguments are not JSON: %s", status_message());
+    if (result != STATUS_OK)
+        return FAIL(result, ".arguments cannot be read as JSON: %s", status_message());
+    h->values_left -= MIN(count_values(*out), h->values_left);
+    if (cJSON_IsString(*out)) { /* Or the chat would take the string for JSON in turn. */
+        cJSON_Delete(*out);
+        *out = cJSON_CreateString(arguments);
+    }
+    return STATUS_OK;
 }
 
-static status read_call(const cJSON *item, dialect_turn *turn)
+static status read_call(const cJSON *item, history *h)
 {
-    const char *id, *name, *arguments;
+    const char *id, *name, *text;
+    cJSON *arguments;
     TRY(dialect_read_string(item, "call_id", &id));
     TRY(dialect_read_string(item, "name", &name));
-    TRY(dialect_read_string(item, "arguments", &arguments));
-    TRY(check_arguments(arguments));
-    dialect_turn_call(turn, id, name, cJSON_CreateString(arguments));
+    TRY(dialect_read_string(item, "arguments", &text));
+    TRY(parse_arguments(text, h, &arguments));
+    dialect_turn_call(&h->turn, id, name, arguments);
     return STATUS_OK;
 }
 
@@ -100,7 +114,7 @@ static status read_item(const cJSON *item, void *user)
     if (dialect_is(item, "reasoning"))
         return read_reasoning(item, &h->turn);
     if (dialect_is(item, "function_call"))
-        return read_call(item, &h->turn);
+        return read_call(item, h);
     if (dialect_is(item, "function_call_output"))
         return dialect_turn_result(&h->turn, item, "call_id", "output");
     return FAIL(STATUS_UNSUPPORTED,
@@ -111,7 +125,7 @@ static status read_item(const cJSON *item, void *user)
 
 static void read_input(const cJSON *body, cJSON *chat, openai_error *error)
 {
-    history h = {.turn = dialect_turn_start(chat)};
+    history h = {.turn = dialect_turn_start(chat), .values_left = OPENAI_MAX_VALUES};
     const cJSON *instructions = openai_field(body, "instructions", cJSON_String, error);
     if (instructions && *instructions->valuestring) {
         dialect_turn_as(&h.turn, "system");
