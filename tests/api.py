@@ -2,6 +2,7 @@
 
 import json
 import socket
+import uuid
 
 from checkpoints import write_checkpoint
 from harness import DEADLINE_S, wait_for
@@ -48,6 +49,26 @@ def joined(events):
     if "delta" in choice:
         choice["message"] = choice.pop("delta") | {"refusal": None, "reasoning": None}
     return choice
+
+
+def joined_choices(events):
+    """Every choice of a stream, in order."""
+    own = {}
+    for event in events:
+        for part in event["choices"]:
+            own.setdefault(part["index"], []).append(event)
+    return [joined(own[index]) for index in range(len(own))]
+
+
+def all_ways(server, path=COMPLETIONS, **fields):
+    """A whole reply, having checked that a stream gives the same choices and usage."""
+    reply = server.call(path, cache_salt=uuid.uuid4().hex, **fields)
+    options = {"cache_salt": uuid.uuid4().hex, "stream_options": {"include_usage": True}}
+    *events, last = stream = server.stream(path, **options, **fields)
+    assert stream.done
+    assert joined_choices(events) == reply["choices"]
+    assert (last["choices"], last["usage"]) == ([], reply["usage"])
+    return reply
 
 
 def both_ways(server, path=COMPLETIONS, **fields):

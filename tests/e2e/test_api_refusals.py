@@ -29,15 +29,20 @@ BAD_ANYWHERE = {
     "ignore_eos": [0],
     "echo": ["yes"],
     "cache_salt": ["", 1],
-    "min_tokens": [-1, 0.5],
-    "allowed_token_ids": [1, [], [0] * (2**18 + 1), *([bad] for bad in BAD_IDS)],
-    "bad_words": ["a", [1], [""], [" "], ["x" * 1025], ["x"] * 4097, ["x" * 1000] * 66],
+    "n": [0, 129, 1.5],
+    "best_of": [0, 2],
+    "request_id": [1],
+    "prompt_logprobs": [-1, 21, True, 1],
+    "truncate_prompt_tokens": [0, -2],
+    "min_tokens": [-1, 0.5, 2**20],
+    "allowed_token_ids": [1, [], *([bad] for bad in BAD_IDS)],
+    "bad_words": ["a", [1], [""], [" "]],
     "suffix": ["a"],
     "use_beam_search": [True],
     "truncation_side": ["right"],
 }
 BAD_IN_COMPLETIONS = {
-    "prompt": [None, "", [], [[]], 5, ["a", "b"], [[1], [2]], [1, "a"], *([1, b] for b in BAD_IDS)],
+    "prompt": [None, "", [], [[]], 5, [1, "a"], ["a", 1], *([1, b] for b in BAD_IDS), [[1], [VOCAB_SIZE]]],
     "logprobs": [21, -1, True],
 }
 BAD_IN_CHAT = {
@@ -121,10 +126,10 @@ def test_unknown_model_route_and_method(server):
 
 
 def test_size_limits(server):
-    error = refusal(server.post(COMPLETIONS, {"prompt": "x" * (16 << 20)}), 413)
-    assert "16 MiB" in error["message"]
-    assert server.post(COMPLETIONS, b" " * (33 << 20)).status == 413
-    error = refusal(server.post(COMPLETIONS, {"prompt": "x" * (15 << 20)}))
+    error = refusal(server.post(COMPLETIONS, {"prompt": "x" * (32 << 20)}), 413)
+    assert "32 MiB" in error["message"]
+    assert server.post(COMPLETIONS, b" " * (65 << 20)).status == 413
+    error = refusal(server.post(COMPLETIONS, {"prompt": "x" * (31 << 20)}))
     assert "maximum context length is 4096" in error["message"]
     assert "at least" in error["message"]
     error = refusal(server.post(COMPLETIONS, {"prompt": "x"}, {"X-Request-Id": "x" * 257}))

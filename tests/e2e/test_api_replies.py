@@ -78,6 +78,13 @@ def test_each_token_has_an_event_of_whole_characters(server, tokens, pieces):
     assert both_ways(server, prompt="x", **forced(*tokens))["text"] == "".join(pieces)
 
 
+@pytest.mark.parametrize("tokens", [list(EMOJI.encode()[:2]), [0x80]])
+def test_a_chat_keeps_broken_characters_in_its_logprobs(server, tokens):
+    choice = both_ways(server, CHAT, messages=HELLO, logprobs=True, **forced(*tokens))
+    assert choice["message"]["content"] == "\ufffd"
+    assert [entry["bytes"] for entry in choice["logprobs"]["content"]] == [[t] for t in tokens]
+
+
 def test_special_tokens_can_be_shown(server):
     choice = both_ways(server, prompt="x", skip_special_tokens=False, **forced(IM_START, AB))
     assert choice["text"] == "<|im_start|>ab"
@@ -200,7 +207,9 @@ def test_nulls_and_unknown_fields_change_nothing(server):
     names = """model max_completion_tokens top_p top_k min_p seed n stop stop_token_ids ignore_eos
         logprobs top_logprobs echo stream stream_options frequency_penalty presence_penalty user
         cache_salt tools tool_choice response_format suffix add_generation_prompt min_tokens
-        chat_template_kwargs""".split()  # noqa: SIM905 - shorter than a list
+        chat_template_kwargs best_of allowed_token_ids bad_words prompt_logprobs request_id priority
+        truncate_prompt_tokens skip_special_tokens include_stop_str_in_output add_special_tokens
+        return_token_ids continue_final_message structured_outputs chat_template""".split()  # noqa: SIM905 - shorter than a list
     neutral = {"n": 1, "min_tokens": 0, "response_format": {"type": "text"}, "tools": [], "foo": 1}
     inner_nulls = {
         "response_format": {"type": "text", "json_schema": None},
@@ -210,6 +219,10 @@ def test_nulls_and_unknown_fields_change_nothing(server):
         assert server.complete(prompt="x", **forced(AB), **extra)["choices"][0]["text"] == "ab"
         message = server.chat(messages=HELLO, **forced(AB), **extra)["choices"][0]["message"]
         assert message["content"] == "ab"
+
+    for name in forced(AB):
+        server.complete(prompt="x", **{name: None})
+        server.chat(messages=HELLO, max_completion_tokens=1, **{name: None})
 
     history = [*HELLO, message | {"foo": 1}, *HELLO]
     reply = server.chat(messages=history, max_tokens=1, return_token_ids=True)
@@ -226,6 +239,9 @@ def test_a_request_id_names_the_reply(server):
         assert (response.json["id"], response.json["model"]) == (f'{prefix}-a"b', "tiny")
         assert response.headers["X-Request-Id"] == 'a"b'
         assert server.post(path, body).json["id"] != server.post(path, body).json["id"]
+        body |= {"request_id": "c", "user": "u", "priority": 3}
+        assert server.post(path, body).json["id"] == f"{prefix}-c"
+        assert server.post(path, body, {"X-Request-Id": "d"}).json["id"] == f"{prefix}-d"
 
 
 def test_the_openai_sdk(server):
@@ -267,8 +283,10 @@ def test_replies_fit_openai_schemas(server):
     check("Model", server.get("/v1/models/tiny").json)
     for logprobs in ({}, {"logprobs": 2}):
         check("CreateCompletionResponse", server.complete(prompt="x", **logprobs))
+        several = {"prompt": ["x", "yz"], "n": 2, "prompt_logprobs": 1, "return_token_ids": True}
+        check("CreateCompletionResponse", server.complete(**several, **logprobs))
     for logprobs in ({}, {"logprobs": True, "top_logprobs": 2}):
-        fields = {"messages": HELLO, "max_tokens": 4, **logprobs}
+        fields = {"messages": HELLO, "max_tokens": 4, "n": 2, **logprobs}
         check("CreateChatCompletionResponse", server.chat(**fields))
         for event in server.stream(CHAT, **fields, **USAGE):
             check("CreateChatCompletionStreamResponse", event)

@@ -1,0 +1,161 @@
+"""Each limit takes what it promises and refuses one more, and no request stops another's stream."""
+
+import json
+import select
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from api import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    HELLO,
+    RUNNING,
+    connect,
+    raw_post,
+    refusal,
+    write_long_checkpoint,
+)
+from harness import DEADLINE_S, router, serve, wait_for
+
+MEBI = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def long_model(tmp_path_factory):
+    return write_long_checkpoint(tmp_path_factory.mktemp("long"))
+
+
+@pytest.fixture(scope="module")
+def door(long_model):
+    """It has no worker, so a request that passes every check gets 503."""
+    with router(long_model) as started:
+        yield started
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+def spread(token_count):
+    return ["x" * min(token_count - at, 1 << 16) for at in range(0, token_count, 1 << 16)]
+
+
+LIMITS = {
+    "n": ("n", 128, lambda k: {"n": k}),
+    "prompts": ("prompt", 2048, lambda k: {"prompt": ["x"] * k}),
+    "choices": ("n", 128, lambda k: {"prompt": ["x"] * k, "n": 128}),
+    "prompts' tokens": ("prompt", 8 * MEBI, lambda k: {"prompt": spread(k)}),
+    "echoes": ("n", 1 << 16, lambda k: {"prompt": "x" * k, "n": 128, "echo": True}),
+    "scores": ("n", 4096, lambda k: {"prompt": "x" * k, "n": 128, "prompt_logprobs": 15}),
+    "messages": (
+        "messages",
+        65_536,
+        lambda k: {"messages": HELLO * k, "truncate_prompt_tokens": 1},
+    ),
+    "stops": ("stop", 256, lambda k: {"stop": ["a"] * k}),
+    "stops' bytes": ("stop", 65_536, lambda k: {"stop": ["a", "b" * (k - 1)]}),
+    "stop ids": ("stop_token_ids", 1024, lambda k: {"stop_token_ids": [0] * k}),
+    "biases": ("logit_bias", 16_384, lambda k: {"logit_bias": dict.fromkeys(range(k), 1)}),
+    "allowed ids": ("allowed_token_ids", 262_144, lambda k: {"allowed_token_ids": [0] * k}),
+    "bad words": ("bad_words", 4096, lambda k: {"bad_words": ["x"] * k}),
+    "a bad word": ("bad_words", 1024, lambda k: {"bad_words": ["x" * k]}),
+    "bad words' tokens": ("bad_words", 64, lambda k: {"bad_words": ["x" * 1023] * k}),
+    "request id": ("request_id", 256, lambda k: {"request_id": "x" * k}),
+    "nesting": (None, 128, lambda k: {"foo": nested(k - 1)}),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_limit_is_where_it_is_said_to_be(door, name):
+    param, limit, fields = LIMITS[name]
+    path = CHAT if param == "messages" else COMPLETIONS
+    refusal(door.post(path, {"prompt": "x"} | fields(limit)), 503)
+    assert refusal(door.post(path, {"prompt": "x"} | fields(limit + 1)))["param"] == param
+
+
+class Bystander:
+    """Another client's endless stream, read as it comes."""
+
+    def __init__(self, server):
+        self.stream = server.stream(**ENDLESS)
+        self.count, self.is_wanted = 0, True
+        self.thread = threading.Thread(target=self.read)
+        self.thread.start()
+
+    def read(self):
+        for event in self.stream:
+            self.count += len(event["choices"])
+            if not self.is_wanted:
+                break
+
+    def wait_for_more(self):
+        target = self.count + 10
+        wait_for(lambda: self.count >= target, "the stream to go on")
+
+    def close(self):
+        self.is_wanted = False
+        self.thread.join(DEADLINE_S)
+        self.stream.close()
+
+
+@pytest.fixture(scope="module")
+def server(long_model):
+    with serve(long_model, "--prefill", 0, "--max-num-seqs", 256) as started:
+        yield started
+
+
+@pytest.fixture
+def bystander(server):
+    with closing(Bystander(server)) as reading:
+        yield reading
+    server.wait_clean()
+
+
+def has_been_read(link):
+    """Whether the router has taken all that was sent, so that no queue of either end has a byte."""
+    ends = {f"{end()[1]:04X}" for end in (link.getsockname, link.getpeername)}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return all(row[4] == "00000000:00000000" for row in rows if {row[1][-4:], row[2][-4:]} == ends)
+
+
+def is_answered(link):
+    return bool(select.select([link], [], [], 0)[0])
+
+
+def test_a_stream_goes_on_while_the_largest_body_is_tokenized(server, bystander):
+    request = raw_post({"prompt": "ab " * (31 * MEBI // 3), "truncate_prompt_tokens": 1})
+
+    def stream_comes_first():
+        with connect(server) as link:
+            link.sendall(request)
+            wait_for(lambda: is_answered(link) or has_been_read(link), "the body to be read")
+            bystander.wait_for_more()
+            is_first = not is_answered(link)
+            assert link.recv(12) == b"HTTP/1.1 200"
+            return is_first
+
+    # A busy machine may lose this race once. A router that tokenized on its loop would never win.
+    assert any(stream_comes_first() for _ in range(5))
+
+
+@pytest.mark.parametrize(("fields", "running"), [({"prompt": ["x"] * 2048}, 256), ({"n": 128}, 129)])
+def test_a_stream_goes_on_beside_the_most_choices(server, bystander, fields, running):
+    with connect(server) as link:
+        link.sendall(raw_post(ENDLESS | fields))
+        wait_for(lambda: server.metric(RUNNING) == running, "the choices to run")
+        bystander.wait_for_more()
+        assert not is_answered(link)
+
+
+def test_a_stream_goes_on_while_a_request_trickles_in(server, bystander):
+    request = raw_post({"prompt": "x", "max_tokens": 1}, "Connection: close")
+    with connect(server) as link:
+        for at in range(0, len(request), 9):
+            assert not is_answered(link)
+            link.sendall(request[at : at + 9])
+            bystander.wait_for_more()
+        with link.makefile("rb") as reply:
+            assert json.loads(reply.read().split(b"\r\n\r\n")[1])["usage"]["total_tokens"] == 2
