@@ -1,6 +1,6 @@
 /* Fits a request to the workers that there are now. */
 #include "base/mem.h"
-#include "router/openai/request.h"
+#include "router/openai/prompt_list.h"
 
 static void fit_ids(openai_request *r, uint32_t vocab_size, openai_error *error)
 {
@@ -59,7 +59,7 @@ void openai_request_fit(openai_request *r, cluster_limits workers, openai_error 
     r->limits = workers;
     for (size_t i = 0; i < r->prompt_count && !error->code; i++) {
         check_length(r, r->prompts[i].ids.count, error);
-        openai_request_blame_prompt(r, i, error);
+        openai_prompt_list_blame(r, i, error);
     }
     fit_ids(r, workers.vocab_size, error);
     if (!error->code)

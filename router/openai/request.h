@@ -7,11 +7,6 @@
 
 enum {
     OPENAI_MAX_N = 128,
-    OPENAI_MAX_PROMPTS = 2048,
-    OPENAI_MAX_CHOICES = 16384,         /* Their product. */
-    OPENAI_MAX_PROMPT_TOKENS = 8 << 20, /* Of all the prompts together. */
-    /* Tokens and alternatives of prompts that a reply of several choices gives back. */
-    OPENAI_MAX_REPEATED = 8 << 20,
     OPENAI_MAX_ID_BYTES = 256,
     OPENAI_MAX_STOPS = 256,
     OPENAI_MAX_STOP_BYTES = 64 << 10, /* Of all the strings together. */
@@ -68,12 +63,6 @@ static inline size_t openai_request_count(const openai_request *request)
 /* What to ask of the cluster for a choice, once the request has been fitted. It points into the
  * request. Only a prompt's first choice scores it. */
 token_request openai_request_choice(const openai_request *request, size_t index);
-
-/* How many of the prompts' tokens, and alternatives to them, the reply gives back. */
-size_t openai_request_repeated_count(const openai_request *request);
-
-/* If there is an error, and there are several prompts, adds which of them it is about. */
-void openai_request_blame_prompt(const openai_request *request, size_t index, openai_error *error);
 
 void openai_refuse_not_ready(openai_error *error);
 

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "router/openai/assistant.h"
 #include "router/openai/logprobs.h"
+#include "router/openai/prompt_list.h"
 
 enum {
     /* A scored prompt goes out in pieces of so many tokens, so that no event is slow to write. */
@@ -180,7 +181,7 @@ bool openai_response_is_large(const openai_response *r)
     const openai_request *request = r->request;
     size_t output_count = r->usage.output_count;
     size_t per_token = request->return_token_ids + 2 * (request->tokens.sampling.top_count + 1);
-    size_t value_count = openai_request_repeated_count(request) + output_count * per_token +
+    size_t value_count = openai_prompt_list_repeats(request) + output_count * per_token +
                          output_count / TOKENS_PER_VALUE + r->finished_count * CHOICE_VALUES;
     return value_count > LARGE_VALUES;
 }

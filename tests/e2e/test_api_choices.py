@@ -217,18 +217,19 @@ def test_a_client_that_leaves_cancels_every_choice(narrow, stream):
     assert narrow.metric(WAITING) == 0
 
 
-def test_a_failed_choice_fails_the_call(tiny_model):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failed_choice_fails_the_call(tiny_model, stream):
     """The stand-in fails a request whose script runs out."""
     fields = {"prompt": "x", "n": 100, "max_tokens": 2, "ignore_eos": True}
     with scripted(tiny_model) as server:
         server.say("xy", "xy", "x", "xy")
-        assert "run out" in refusal(server.post(COMPLETIONS, fields), 500)["message"]
-        server.say("xy", "xy", "x", "xy")
-        server.wait_clean()
-        *events, last = stream = server.stream(**fields)
-        assert stream.done and last["error"]["code"] == 500
-        assert 0 < len(events) < 200
+        if stream:
+            *events, last = server.stream(**fields)
+            assert len(events) == 5 and last["error"]["code"] == 500
+        else:
+            assert "run out" in refusal(server.post(COMPLETIONS, fields), 500)["message"]
         assert server.metric(RUNNING) == server.metric(WAITING) == 0
+        assert server.metric(FINISHED, finished_reason="length") == 2
 
 
 def test_a_stream_that_is_not_read_begins_no_more_choices(tiny_model):

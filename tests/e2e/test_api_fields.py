@@ -1,8 +1,11 @@
 """The fields that forbid tokens, score a prompt or cut it."""
 
+import json
+import shutil
+
 import pytest
 from api import CHAT, COMPLETIONS, HELLO, both_ways, forced, refusal
-from checkpoints import AB, CD, EF, IM_END
+from checkpoints import AB, CD, EF, IM_END, write_json
 from harness import serve
 
 CONTEXT = 64
@@ -45,6 +48,19 @@ def test_bad_words(server):
     assert said(server, AB, CD, EF, bad_words=["ab"], max_tokens=2) == [CD, EF]
     assert said(server, AB, CD, EF, bad_words=[" abcd"]) == [AB, EF, CD]
     assert said(server, AB, CD, EF, bad_words=["cdab"]) == [AB, CD, EF]
+
+
+def test_a_bad_word_is_bad_after_a_space_too(tiny_model, tmp_path):
+    """But only where the space is part of its first token, which here is so of "x" alone."""
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    vocab, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    vocab["Ġx"] = vocab.pop("ef")
+    merges[-1] = "Ġ x" if isinstance(merges[-1], str) else ["Ġ", "x"]
+    write_json(model / "tokenizer.json", tokenizer)
+    with serve(model, "--prefill", 0) as server:
+        fields = {"prompt": "-", "bad_words": ["x", "y"]}
+        assert said(server, EF, *b"x z", max_tokens=2, **fields) == list(b" z")
 
 
 @pytest.mark.parametrize("count", [0, 1, 20])

@@ -11,11 +11,13 @@ from api import (
     CHAT,
     COMPLETIONS,
     ENDLESS,
+    FINISHED,
     HELLO,
     RUNNING,
     connect,
     raw_post,
     refusal,
+    wait_metric,
     write_long_checkpoint,
 )
 from harness import DEADLINE_S, router, serve, wait_for
@@ -125,27 +127,49 @@ def is_answered(link):
     return bool(select.select([link], [], [], 0)[0])
 
 
-def test_a_stream_goes_on_while_the_largest_body_is_tokenized(server, bystander):
-    request = raw_post({"prompt": "ab " * (31 * MEBI // 3), "truncate_prompt_tokens": 1})
+def stream_comes_first(link, bystander):
+    """Whether the stream goes on before the reply begins, which is then a success."""
+    bystander.wait_for_more()
+    is_first = not is_answered(link)
+    assert link.recv(12) == b"HTTP/1.1 200"
+    return is_first
 
-    def stream_comes_first():
+
+# A busy machine may lose such a race once. A router that worked on its loop would never win it.
+RACES = range(5)
+
+
+def test_a_stream_goes_on_while_the_largest_body_is_tokenized(server, bystander):
+    fields = {"prompt": "ab " * MEBI, "truncate_prompt_tokens": 1, "padding": "x" * 28 * MEBI}
+    request = raw_post(fields)
+
+    def race():
         with connect(server) as link:
             link.sendall(request)
             wait_for(lambda: is_answered(link) or has_been_read(link), "the body to be read")
-            bystander.wait_for_more()
-            is_first = not is_answered(link)
-            assert link.recv(12) == b"HTTP/1.1 200"
-            return is_first
+            return stream_comes_first(link, bystander)
 
-    # A busy machine may lose this race once. A router that tokenized on its loop would never win.
-    assert any(stream_comes_first() for _ in range(5))
+    assert any(race() for _ in RACES)
+
+
+def test_a_stream_goes_on_while_a_large_reply_is_written(server, bystander):
+    fields = {"prompt": "x" * 150, "prompt_logprobs": 20, "n": 128, "max_tokens": 1}
+
+    def race():
+        ended = server.metric(FINISHED, finished_reason="length") + 128
+        with connect(server) as link:
+            link.sendall(raw_post(fields))
+            wait_metric(server, FINISHED, ended, finished_reason="length")
+            return stream_comes_first(link, bystander)
+
+    assert any(race() for _ in RACES)
 
 
 @pytest.mark.parametrize(("fields", "running"), [({"prompt": ["x"] * 2048}, 256), ({"n": 128}, 129)])
 def test_a_stream_goes_on_beside_the_most_choices(server, bystander, fields, running):
     with connect(server) as link:
         link.sendall(raw_post(ENDLESS | fields))
-        wait_for(lambda: server.metric(RUNNING) == running, "the choices to run")
+        wait_metric(server, RUNNING, running)
         bystander.wait_for_more()
         assert not is_answered(link)
 

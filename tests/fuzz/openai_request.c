@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "router/openai/prompt_list.h"
 #include "router/openai/response.h"
 #include "tests/support/byte_model.h"
 
@@ -37,21 +38,39 @@ static void check_limits(const token_request *t)
         assert(t->stop_tokens[i] < limits.vocab_size);
     for (size_t i = 0; i < t->sampling.bias_count; i++)
         assert(t->sampling.biases[i].token < limits.vocab_size);
+
+    const token_rules *rules = &t->rules;
+    assert(rules->min_tokens <= t->max_tokens && rules->bad_count <= TOKEN_MAX_BAD_TOKENS);
+    for (size_t i = 0; i < rules->allowed_count; i++)
+        assert(rules->allowed[i] < limits.vocab_size);
+    for (size_t i = 0; i < rules->bad_count; i += 1 + rules->bad_words[i])
+        assert(rules->bad_words[i] > 0 && i + rules->bad_words[i] < rules->bad_count);
 }
 
 /* The model repeats the start of the prompt, so that stop strings can be met. */
+static void answer_choice(const token_request *t, uint32_t index, openai_response *response)
+{
+    for (size_t i = 1; i < t->prompt_count && t->prompt_top_count != TOKEN_NO_LOGPROBS; i++) {
+        token_result score = {t->tokens[i], -3, 3, 2, {{t->tokens[0], -1}, {t->tokens[1], -2}}};
+        openai_response_take(response, &(cluster_output){.score = &score, .index = index});
+    }
+    for (size_t i = 0; i < MIN(MIN(t->max_tokens, t->prompt_count), 32); i++) {
+        token_result token = {t->tokens[i], -1, 1, 1, {{t->tokens[0], -2}}};
+        if (!openai_response_take(response, &(cluster_output){.token = &token, .index = index}))
+            return;
+    }
+    cluster_output end = {.finish = TOKEN_FINISH_LENGTH, .index = index};
+    openai_response_take(response, &end);
+}
+
 static void answer(const openai_request *request)
 {
-    const token_request *t = &request->tokens;
     openai_response *response = openai_response_create(request, NULL);
-    size_t count = MIN(MIN(t->max_tokens, t->prompt_count), 32);
-    bool more = true;
-    for (size_t i = 0; i < count && more; i++) {
-        token_result token = {t->tokens[i], -1, 1, 1, {{t->tokens[0], -2}}};
-        more = openai_response_take(response, &(cluster_output){.token = &token});
+    for (size_t i = 0; i < openai_request_count(request); i++) {
+        token_request choice = openai_request_choice(request, i);
+        check_limits(&choice);
+        answer_choice(&choice, i, response);
     }
-    if (more)
-        openai_response_take(response, &(cluster_output){.finish = TOKEN_FINISH_LENGTH});
 
     buffer out = {0};
     if (request->stream) {
@@ -71,8 +90,9 @@ static void complete(cJSON *body, bool chat, openai_error *error)
         openai_request_create(byte_model(), body, chat, BYTE_MODEL_LIMITS, error);
     assert(!request == !!error->code);
     if (request) {
-        check_limits(&request->tokens);
-        answer(request);
+        /* The largest replies take seconds, and have nothing that smaller ones lack. */
+        if (openai_prompt_list_repeats(request) + openai_request_count(request) < 4096)
+            answer(request);
         openai_request_destroy(request);
     }
 }

@@ -153,6 +153,24 @@ static void a_request_is_fitted_again_to_new_limits(void **state)
     finish(&r);
 }
 
+static void only_a_large_reply_is_written_off_the_loop(void **state)
+{
+    (void)state;
+    static const char *const requests[] = {
+        "{\"prompt\": \"some words\", \"n\": 16, \"logprobs\": 5}",
+        "{\"prompt\": \"some words\", \"n\": 16, \"prompt_logprobs\": 20}",
+    };
+    for (size_t i = 0; i < 2; i++) {
+        reply r = start(requests[i]);
+        take(&r, 'a', 0, TOKEN_FINISH_NONE);
+        assert_int_equal(openai_response_is_large(r.response), i);
+        for (int j = 0; j < 500; j++)
+            take(&r, 'a', 0, TOKEN_FINISH_NONE);
+        assert_true(openai_response_is_large(r.response));
+        finish(&r);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -161,6 +179,7 @@ int main(void)
         cmocka_unit_test(logprobs_are_always_numbers),
         cmocka_unit_test(echo_has_no_bos_and_is_not_normalised),
         cmocka_unit_test(a_request_is_fitted_again_to_new_limits),
+        cmocka_unit_test(only_a_large_reply_is_written_off_the_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
