@@ -1,6 +1,5 @@
 /* A call's choices in a cluster whose workers the test plays. */
-#include <string.h>
-
+#include "base/log.h"
 #include "router/cluster/state.h"
 #include "router/http/batch.h"
 #include "tests/support/byte_model.h"
@@ -12,6 +11,12 @@ typedef struct {
     openai_response *response;
     http_batch *batch; /* NULL once it has ended. */
 } call;
+
+/* Stands in for the library's, as each of thousands of choices would have a line. */
+void log_line(const char *level, const char *format, ...)
+{
+    (void)level, (void)format;
+}
 
 static void on_progressed(void *user, bool has_ended)
 {
