@@ -54,7 +54,8 @@ static const cJSON *count_prompts(openai_request *r, const cJSON *body, openai_e
     return is_batch ? first : value;
 }
 
-void openai_prompt_list_read(openai_request *r, cJSON *body, uint32_t max_context, openai_error *error)
+void openai_prompt_list_read(openai_request *r, cJSON *body, uint32_t max_context,
+                             openai_error *error)
 {
     const char *name = openai_prompt_field(r->chat);
     const cJSON *item = count_prompts(r, body, error);

@@ -215,6 +215,9 @@ def test_a_client_that_leaves_cancels_every_choice(narrow, stream):
     wait_metric(narrow, FINISHED, aborted + 66, finished_reason="abort")
     narrow.wait_clean()
     assert narrow.metric(WAITING) == 0
+    generated = narrow.metric("vllm:generation_tokens_total")
+    narrow.complete(**ENDLESS | {"max_tokens": 50})
+    assert narrow.metric("vllm:generation_tokens_total") == generated + 50
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -154,6 +154,7 @@ def test_a_stream_goes_on_while_the_largest_body_is_tokenized(server, bystander)
 
 def test_a_stream_goes_on_while_a_large_reply_is_written(server, bystander):
     fields = {"prompt": "x" * 150, "prompt_logprobs": 20, "n": 128, "max_tokens": 1}
+    fields |= {"ignore_eos": True}
 
     def race():
         ended = server.metric(FINISHED, finished_reason="length") + 128
@@ -165,7 +166,9 @@ def test_a_stream_goes_on_while_a_large_reply_is_written(server, bystander):
     assert any(race() for _ in RACES)
 
 
-@pytest.mark.parametrize(("fields", "running"), [({"prompt": ["x"] * 2048}, 256), ({"n": 128}, 129)])
+@pytest.mark.parametrize(
+    ("fields", "running"), [({"prompt": ["x"] * 2048}, 256), ({"n": 128}, 129)]
+)
 def test_a_stream_goes_on_beside_the_most_choices(server, bystander, fields, running):
     with connect(server) as link:
         link.sendall(raw_post(ENDLESS | fields))

@@ -42,7 +42,17 @@ BAD_ANYWHERE = {
     "truncation_side": ["right"],
 }
 BAD_IN_COMPLETIONS = {
-    "prompt": [None, "", [], [[]], 5, [1, "a"], ["a", 1], *([1, b] for b in BAD_IDS), [[1], [VOCAB_SIZE]]],
+    "prompt": [
+        None,
+        "",
+        [],
+        [[]],
+        5,
+        [1, "a"],
+        ["a", 1],
+        *([1, b] for b in BAD_IDS),
+        [[1], [VOCAB_SIZE]],
+    ],
     "logprobs": [21, -1, True],
 }
 BAD_IN_CHAT = {

@@ -135,6 +135,19 @@ static void echo_has_no_bos_and_is_not_normalised(void **state)
     finish(&r);
 }
 
+static void only_a_completion_s_text_gains_a_bos(void **state)
+{
+    (void)state;
+    reply r = start("{\"prompt\": [\"a\", [97], [256, 97]]}");
+    const uint32_t ids[] = {BYTE_MODEL_BOS, 'a'};
+    for (size_t i = 0; i < 3; i++) {
+        token_request job = openai_request_choice(r.request, i);
+        assert_int_equal(job.prompt_count, i == 1 ? 1 : 2);
+        assert_memory_equal(job.tokens, ids + (i == 1), job.prompt_count * sizeof *ids);
+    }
+    finish(&r);
+}
+
 static void a_request_is_fitted_again_to_new_limits(void **state)
 {
     (void)state;
@@ -178,6 +191,7 @@ int main(void)
         cmocka_unit_test(events_are_the_same_whenever_they_are_written),
         cmocka_unit_test(logprobs_are_always_numbers),
         cmocka_unit_test(echo_has_no_bos_and_is_not_normalised),
+        cmocka_unit_test(only_a_completion_s_text_gains_a_bos),
         cmocka_unit_test(a_request_is_fitted_again_to_new_limits),
         cmocka_unit_test(only_a_large_reply_is_written_off_the_loop),
     };
