@@ -136,7 +136,10 @@ def test_a_template_variable_comes_from_the_nearest_source(talker):
     own = {"enable_thinking": True, "mood": None}
     cases = [
         ({}, '[false, "-", "calm", null]'),
-        ({"reasoning_effort": "high", "documents": [{"a": 1}]}, '[true, "high", "calm", [{"a": 1}]]'),
+        (
+            {"reasoning_effort": "high", "documents": [{"a": 1}]},
+            '[true, "high", "calm", [{"a": 1}]]',
+        ),
         ({"reasoning_effort": "none"}, '[false, "none", "calm", null]'),
         ({"reasoning_effort": "none", "chat_template_kwargs": own}, '[true, "none", "calm", null]'),
     ]

@@ -1,4 +1,5 @@
-/* Whatever a model writes, it parses the same in pieces as whole. The first byte is the settings. */
+/* Whatever a model writes, it parses the same in pieces as whole. The first byte is the settings.
+ */
 #include <assert.h>
 #include <string.h>
 

@@ -254,8 +254,29 @@ static void endless_openings_are_given_up(void **state)
 }
 
 static const char *const SCRAPS[] = {
-    "<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", CALLS, CALL, SEP, END,
-    ENDS, "```", "{", "}", "\"", "\\", "<", ",", "[", " ", "\n", "é", "f", F12,
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<|python_tag|>",
+    CALLS,
+    CALL,
+    SEP,
+    END,
+    ENDS,
+    "```",
+    "{",
+    "}",
+    "\"",
+    "\\",
+    "<",
+    ",",
+    "[",
+    " ",
+    "\n",
+    "é",
+    "f",
+    F12,
     "{\"name\":\"f\",\"parameters\":{",
 };
 
