@@ -18,6 +18,7 @@ static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_toke
                                              "pad_token", "cls_token", "mask_token"};
 
 typedef struct {
+    buffer source;
     jinja_program *program;
     chat_history_form form;
 } variant;
@@ -34,23 +35,19 @@ static status optional(status s)
     return s == STATUS_NOT_FOUND ? STATUS_OK : s;
 }
 
-static status compile(const char *origin, const buffer *source, jinja_program **out)
+static status compile(const char *origin, variant *v)
 {
-    status s = jinja_compile(buffer_text(source), source->size, out);
+    status s = jinja_compile(buffer_text(&v->source), v->source.size, &v->program);
     if (s != STATUS_OK)
         return FAIL(s, "the chat template in %s: %s; give another with --chat-template", origin,
                     status_message());
     return STATUS_OK;
 }
 
-static status compile_file(const char *folder, const char *name, jinja_program **out)
+static status compile_file(const char *folder, const char *name, variant *v)
 {
-    buffer source = {0};
-    status s = file_read_text(folder, name, &source);
-    if (s == STATUS_OK)
-        s = compile(name, &source, out);
-    buffer_free(&source);
-    return s;
+    TRY(file_read_text(folder, name, &v->source));
+    return compile(name, v);
 }
 
 /* The config holds one template, or a list of {"name", "template"}. */
@@ -67,7 +64,7 @@ static const cJSON *configured_template(const cJSON *config, const char *name)
     return NULL;
 }
 
-static status compile_configured(const cJSON *config, const char *name, jinja_program **out)
+static status compile_configured(const cJSON *config, const char *name, variant *v)
 {
     const cJSON *text = configured_template(config, name);
     if (!text)
@@ -75,30 +72,27 @@ static status compile_configured(const cJSON *config, const char *name, jinja_pr
     if (!cJSON_IsString(text))
         return FAIL(STATUS_INVALID, "chat_template in " CONFIG_FILE " must be a string, or a list "
                                     "of objects with the strings \"name\" and \"template\"");
-    buffer source = {0};
-    json_append_bytes(&source, text->valuestring);
-    status s = compile(CONFIG_FILE, &source, out);
-    buffer_free(&source);
-    return s;
+    json_append_bytes(&v->source, text->valuestring);
+    return compile(CONFIG_FILE, v);
 }
 
-static status compile_given(const char *given, jinja_program **out)
+static status compile_given(const char *given, variant *v)
 {
     if (!strstr(given, "{{") && !strstr(given, "{%"))
-        return compile_file(NULL, given, out);
-    return compile("the flag", &(buffer){.data = (char *)given, .size = strlen(given)}, out);
+        return compile_file(NULL, given, v);
+    buffer_puts(&v->source, given);
+    return compile("the flag", v);
 }
 
 static status find_programs(chat_template *t, const char *folder, const char *path)
 {
     if (path)
-        return compile_given(path, &t->plain.program);
-    TRY(optional(compile_file(folder, "chat_template.jinja", &t->plain.program)));
-    TRY(optional(
-        compile_file(folder, "additional_chat_templates/tool_use.jinja", &t->tool_use.program)));
+        return compile_given(path, &t->plain);
+    TRY(optional(compile_file(folder, "chat_template.jinja", &t->plain)));
+    TRY(optional(compile_file(folder, "additional_chat_templates/tool_use.jinja", &t->tool_use)));
     if (!t->plain.program && !t->tool_use.program) {
-        TRY(compile_configured(t->config, "default", &t->plain.program));
-        TRY(compile_configured(t->config, "tool_use", &t->tool_use.program));
+        TRY(compile_configured(t->config, "default", &t->plain));
+        TRY(compile_configured(t->config, "tool_use", &t->tool_use));
     }
     if (!t->plain.program && !t->tool_use.program)
         return FAIL(STATUS_NOT_FOUND, "the model has no chat template; give one with "
@@ -151,9 +145,16 @@ void chat_template_destroy(chat_template *t)
         return;
     jinja_destroy(t->plain.program);
     jinja_destroy(t->tool_use.program);
+    buffer_free(&t->plain.source);
+    buffer_free(&t->tool_use.source);
     cJSON_Delete(t->config);
     cJSON_Delete(t->token_map);
     free(t);
+}
+
+const buffer *chat_template_source(const chat_template *t)
+{
+    return t->plain.program ? &t->plain.source : &t->tool_use.source;
 }
 
 static status run_program(const chat_template *t, const jinja_program *program,

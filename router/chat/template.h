@@ -25,6 +25,9 @@ typedef struct {
 status chat_template_load(const char *folder, const char *path, chat_template **out);
 void chat_template_destroy(chat_template *t);
 
+/* The text of the template for requests without tools, or else of the other. */
+const buffer *chat_template_source(const chat_template *t);
+
 /* Appends the prompt's bytes. STATUS_INVALID: the template raised an exception, could not use the
  * messages, or passed its bound on steps or output. */
 status chat_template_render(const chat_template *t, const chat_input *input, buffer *prompt);
