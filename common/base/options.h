@@ -44,12 +44,12 @@ typedef struct {
     const char *initial; /* Parsed like a typed value; NULL leaves the field as it is. */
     const char *help;
     option_type type;
+    bool is_secret; /* Its value is never shown, nor handed on. */
     size_t offset;
     uint32_t min, max;
     const char *also; /* Or NULL. Other names, as in "tp|tensor-parallel"; one dash will do. */
     const char
-        *alike;     /* Or NULL. Of a choice, words that stand for ours, with a note: "a=x|b=x". */
-    bool is_secret; /* Its value is never shown, nor handed on. */
+        *alike; /* Or NULL. Of a choice, words that stand for ours, with a note: "a=x|b=x". */
 } option;
 
 typedef struct {

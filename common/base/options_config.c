@@ -20,14 +20,9 @@ static bool was_typed(const config *c, const option_match *m)
     return false;
 }
 
-/* A scalar as it was written, and anything else as JSON. */
-static const char *keep_text(const config *c, const cJSON *value)
+static const char *keep(const config *c, const char *text)
 {
-    char *json = value->valuestring ? NULL : cJSON_PrintUnformatted(value);
-    const char *text = json ? json : value->valuestring;
-    text = text ? arena_copy(c->command->memory, text, strlen(text)) : "";
-    cJSON_free(json);
-    return text;
+    return arena_copy(c->command->memory, text, strlen(text));
 }
 
 static status check_scalar(const option_flag *f, const cJSON *value)
@@ -58,9 +53,20 @@ static status take_list(const config *c, const option_flag *f, const cJSON *valu
     for (const cJSON *item = is_array ? value->child : value; item;
          item = is_array ? item->next : NULL) {
         TRY(check_scalar(f, item));
-        TRY(options_take(c->command, f, keep_text(c, item)));
+        TRY(options_take(c->command, f, keep(c, item->valuestring)));
     }
     return STATUS_OK;
+}
+
+/* A scalar is the JSON's own text, unless it is one member of it. */
+static status take_json(const config *c, const option_flag *f, const cJSON *value)
+{
+    if (value->valuestring && !f->path)
+        return options_take(c->command, f, value->valuestring);
+    char *json = cJSON_PrintUnformatted(value);
+    status result = json ? options_take(c->command, f, json) : FAIL(STATUS_SYSTEM, "out of memory");
+    cJSON_free(json);
+    return result;
 }
 
 static status take_entry(void *user, const char *key, const cJSON *value)
@@ -71,7 +77,7 @@ static status take_entry(void *user, const char *key, const cJSON *value)
         if (c->has_typed_model)
             return STATUS_OK;
         TRY(check_scalar(&f, value));
-        *c->command->model = keep_text(c, value);
+        *c->command->model = keep(c, value->valuestring);
         return STATUS_OK;
     }
     if (!strcmp(f.name, "config") || strchr(key, '='))
@@ -80,17 +86,16 @@ static status take_entry(void *user, const char *key, const cJSON *value)
     TRY(options_look_up(c->command, &f));
     const option *row = f.match.row;
     /* A key that a template left blank must not leave the server open. */
-    if (was_typed(c, &f.match) || (cJSON_IsNull(value) && !row->is_secret))
+    if (was_typed(c, &f.match) || (cJSON_IsNull(value) && !row->is_secret && !f.path))
         return STATUS_OK;
     if (option_is_switch(row))
         return take_switch(c, &f, value);
     if (row->type == OPTION_LIST)
         return take_list(c, &f, value);
-    if (row->type != OPTION_OBJECT && row->type != OPTION_ARRAY && !option_is_foreign(row))
-        TRY(check_scalar(&f, value));
-    if (f.path && cJSON_IsBool(value)) /* Which may be spelled "off". */
-        return options_take(c->command, &f, cJSON_IsTrue(value) ? "true" : "false");
-    return options_take(c->command, &f, keep_text(c, value));
+    if (row->type == OPTION_OBJECT || row->type == OPTION_ARRAY || option_is_foreign(row))
+        return take_json(c, &f, value);
+    TRY(check_scalar(&f, value));
+    return options_take(c->command, &f, keep(c, value->valuestring));
 }
 
 status options_read_config(const option_command *command, const char *path,

@@ -150,7 +150,7 @@ static void a_file_gives_what_the_command_line_would(void **state)
         "  c: Yes\r\n  d: !!str 1\r\n  e: ~\r\n---\r\n",
         "{\"model\": \"m\", \"no-use-cache\": true, \"--host\": 1.10, \"key\": \"old\", \"key\": "
         "[\"007\", \"no\"], \"origins\": '[\"a\"]', \"extra\": '{\"a\": {\"b\": 0.5}}', "
-        "\"extra.c\": on, \"extra.d\": '\"1\"', \"extra.e\": 'null'}",
+        "\"extra.c\": on, \"extra.d\": '1', \"extra.e\": null}",
     };
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         accepts("", files[i]);
@@ -165,6 +165,8 @@ static void a_file_gives_what_the_command_line_would(void **state)
         assert_null(memmem(given.data, given.size, "007", 3));
     }
     accepts("m", "# Nothing yet.\n");
+    accepts("m", "extra.a: ''");
+    assert_string_equal(given.data, "--extra.a=\"\"");
 }
 
 static void the_command_line_wins(void **state)
