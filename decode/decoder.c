@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/mem.h"
+#include "engine/guide.h"
 #include "worker/handoff.h"
 
 /* A hand-off that is no longer open lasts only until its frames have been unpacked. */
@@ -31,7 +32,8 @@ typedef struct decoder_job {
     uint64_t request;
     uint32_t attempt;
     engine_sequence *sequence;
-    handoff *handoff; /* While it is parked. */
+    handoff *handoff; /* While it is in the list of the parked. */
+    void *guide;      /* Or NULL. */
 } job;
 
 TAILQ_HEAD(job_list, decoder_job);
@@ -52,10 +54,17 @@ static void reply(decoder *d, const job *j, wire_message message)
     d->actions.send(d->actions.user, j->router, &message);
 }
 
+static void free_job(const decoder *d, job *j)
+{
+    if (j->guide)
+        d->actions.close_guide(j->guide);
+    free(j);
+}
+
 static void forget(decoder *d, job *j)
 {
     TAILQ_REMOVE(&d->running, j, link);
-    free(j);
+    free_job(d, j);
 }
 
 /* The hand-off */
@@ -92,7 +101,7 @@ static void conclude_if_idle(decoder *d, job *j)
     j->handoff = NULL;
     if (h->state == CANCELLED) {
         engine_release(d->engine, j->sequence);
-        free(j);
+        free_job(d, j);
     } else {
         uint64_t duration_ns = h->size_bytes ? h->heard_ns - h->first_frame_ns : 0;
         reply(d, j,
@@ -243,6 +252,9 @@ static void admit(decoder *d, uint32_t router, const wire_message *message, uint
         return;
     }
 
+    if (guide_is_needed(j->sequence->request))
+        j->sequence->guide = j->guide =
+            d->actions.open_guide(d->actions.user, j->sequence->request, j);
     wire_message admitted = {.kind = WIRE_ADMITTED,
                              .admitted.cached_count = j->sequence->cached_count};
     if (wants_handoff(j, message))
@@ -300,6 +312,10 @@ static const char overflow_reason[] =
 void decoder_on_event(decoder *d, const engine_event *event)
 {
     job *j = event->user;
+    if (event->kind == ENGINE_MISSED) {
+        d->actions.await_guide(j->guide);
+        return;
+    }
     wire_message message = {.kind = WIRE_PREEMPTED};
     if (event->kind == ENGINE_SCORED || event->kind == ENGINE_DREW) {
         message = (wire_message){.kind = event->kind == ENGINE_DREW ? WIRE_TOKEN : WIRE_SCORE,
@@ -311,6 +327,18 @@ void decoder_on_event(decoder *d, const engine_event *event)
     reply(d, j, message);
     if (event->kind == ENGINE_PREEMPTED || event->finish != TOKEN_FINISH_NONE)
         forget(d, j);
+    else if (event->kind == ENGINE_DREW && j->guide)
+        d->actions.feed_guide(j->guide, event->result->token);
+}
+
+void decoder_on_guided(decoder *d, job *j, token_finish finish, const char *reason)
+{
+    if (finish == TOKEN_FINISH_NONE) {
+        engine_resume(d->engine, j->sequence, j->sequence->computed_count);
+    } else {
+        reply(d, j, (wire_message){.kind = WIRE_ENDED, .ended = {finish, reason}});
+        cancel(d, j);
+    }
 }
 
 decoder *decoder_create(engine *e, const compute_kv_group *kv, uint64_t timeout_ns,

@@ -7,7 +7,10 @@
  * written only while their grant stands, and the pages are used only after a commit that matches
  * the prompt, when every layer is complete and every checksum has held. After any fault the grant
  * is gone for good and the prompt is computed here, over whatever did arrive. However a hand-off
- * ends, its pages are neither used nor freed while a frame is still being written into them. */
+ * ends, its pages are neither used nor freed while a frame is still being written into them.
+ *
+ * A request whose rules need masks has a guide, which works at them elsewhere. The request runs
+ * without waiting for that, and is parked only if a mask is not there when it comes to draw. */
 #ifndef DECODE_DECODER_H
 #define DECODE_DECODER_H
 
@@ -20,6 +23,13 @@ typedef struct decoder_job decoder_job;
 typedef struct {
     void (*send)(void *user, uint32_t router, const wire_message *message);
     void *user;
+
+    /* As in worker/guides.h. decoder_on_guided answers each `await`, later, unless `close` comes
+     * first. */
+    void *(*open_guide)(void *user, const token_request *request, decoder_job *job);
+    void (*feed_guide)(void *guide, uint32_t token);
+    void (*await_guide)(void *guide);
+    void (*close_guide)(void *guide);
 } decoder_actions;
 
 /* A hand-off is given up once nothing has been heard of it for timeout_ns. */
@@ -30,6 +40,9 @@ void decoder_destroy(decoder *d); /* Once every router is lost and every frame u
 void decoder_on_message(decoder *d, uint32_t router, const wire_message *message, uint64_t now_ns);
 void decoder_on_router_lost(decoder *d, uint32_t router);
 void decoder_on_event(decoder *d, const engine_event *event);
+
+/* With TOKEN_FINISH_NONE the job's next masks are there. Otherwise it has no next token. */
+void decoder_on_guided(decoder *d, decoder_job *job, token_finish finish, const char *reason);
 
 /* NULL for a frame that is to be dropped. Otherwise it is to be unpacked into *span, and then
  * decoder_on_unpacked must follow, with the frame as the device left it, or NULL if it did not. */

@@ -3,12 +3,14 @@
 #include "base/mem.h"
 #include "decode/decoder.h"
 #include "decode/port.h"
+#include "worker/guides.h"
 
 #define TICK_NS (100 * NS_PER_MS)
 
 typedef struct {
     worker *worker;
     decoder *decoder;
+    worker_guides *guides;
     kvx_receiver *receiver;
     decode_port port;
     struct event *tick;
@@ -20,6 +22,18 @@ static void send_message(void *user, uint32_t router, const wire_message *messag
     worker_send(w, router, message);
     if (message->kind == WIRE_RECEIVED)
         worker_wake(w); /* A parked sequence can run now. */
+}
+
+static void *open_guide(void *user, const token_request *request, decoder_job *job)
+{
+    return worker_guide_open(((decoded *)user)->guides, request, job);
+}
+
+static void on_guided(void *user, void *job, token_finish finish, const char *reason)
+{
+    decoded *self = user;
+    decoder_on_guided(self->decoder, job, finish, reason);
+    worker_wake(self->worker);
 }
 
 static void on_frame(void *user, uint64_t sender, const kvx_label *label, kvx_slot slot)
@@ -108,8 +122,13 @@ static status open_port(decoded *self, worker *w)
 static status start(worker *w, wire_message *ready, void **out)
 {
     decoded *self = mem_alloc(1, sizeof *self);
-    status result = open_port(self, w);
+    status result =
+        worker_guides_create(w->loop, w->replica->tokenizer_folder, w->replica->config.vocab_size,
+                             on_guided, self, &self->guides);
+    if (result == STATUS_OK)
+        result = open_port(self, w);
     if (result != STATUS_OK) {
+        worker_guides_destroy(self->guides);
         free(self);
         return result;
     }
@@ -117,8 +136,16 @@ static status start(worker *w, wire_message *ready, void **out)
     ready->ready.kv_address = self->port.advertise.text;
 
     self->worker = w;
-    self->decoder = decoder_create(w->engine, &w->replica->kv, w->options->transfer_timeout_ns,
-                                   &(decoder_actions){send_message, self});
+    const decoder_actions actions = {
+        .send = send_message,
+        .user = self,
+        .open_guide = open_guide,
+        .feed_guide = worker_guide_feed,
+        .await_guide = worker_guide_await,
+        .close_guide = worker_guide_close,
+    };
+    self->decoder =
+        decoder_create(w->engine, &w->replica->kv, w->options->transfer_timeout_ns, &actions);
     self->tick = event_new(w->loop, -1, EV_PERSIST, on_tick, self);
     *out = self;
     return STATUS_OK;
@@ -131,6 +158,7 @@ static void stop(void *user)
     kvx_receiver_destroy(self->receiver);
     worker_mover_destroy(self->worker->mover);
     decoder_destroy(self->decoder);
+    worker_guides_destroy(self->guides);
     free(self);
 }
 

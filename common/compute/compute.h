@@ -115,6 +115,8 @@ typedef struct {
     const uint32_t *pages;
 } compute_sequence;
 
+enum { COMPUTE_MAX_BANNED = 16 };
+
 /* One row whose logits are wanted, and what to do with them. */
 typedef struct {
     uint32_t row;
@@ -123,14 +125,20 @@ typedef struct {
     const uint32_t *history; /* Its last token is the row's, and is not read if that is pending. */
     const token_sampling *sampling; /* NULL: draw nothing, but score history[position]. */
     int32_t top_count;              /* Or TOKEN_NO_LOGPROBS. */
-    const uint32_t *mask;           /* One bit for each token that may come; NULL allows all. */
+
+    /* Each has a bit for every token that may come, or is NULL and allows all. Log-probabilities
+     * are taken after the mask, but before the filter and the list, which only narrow the draw. */
+    const uint32_t *mask, *filter;
+    const uint32_t *banned; /* Ids past the vocabulary do no harm. */
+    uint32_t banned_count;
 } compute_sample;
 
 /* COMPUTE_PENDING + i stands for the token that sample i of the step before draws. Only for a
  * device whose depth is over 1, and only while that step has not been finished. */
 #define COMPUTE_PENDING (UINT32_C(1) << 31)
 
-/* Host memory. `begin` copies the struct; what it points to is unchanged until `finish`. */
+/* Host memory. `begin` copies the struct; what it points to is unchanged until `finish`, but for
+ * what `await_masks` does. */
 typedef struct {
     uint32_t row_count, sequence_count, sample_count;
     const uint32_t *tokens; /* One for each row. */
@@ -140,6 +148,11 @@ typedef struct {
     /* Filled by the time that `finish` returns. */
     token_result *results; /* One for each sample. */
     bool *overflowed;      /* For each sequence: one of its new keys or values is not finite. */
+
+    /* NULL if no sample has a mask or a filter. Otherwise it sets them, and may wait for that. The
+     * thread that queues the step calls it at most once, when the first logits have been queued. */
+    void (*await_masks)(void *user);
+    void *user;
 } compute_batch;
 
 /* out = W * norm(in) + bias, for each row. Rows are as wide as W makes them. `in` is wide if there

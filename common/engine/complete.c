@@ -7,7 +7,7 @@ bool engine_step_is_orphaned(const engine_step *view)
 {
     const step *t = (const step *)view;
     for (uint32_t i = 0; i < view->batch.sequence_count; i++)
-        if (!engine_is_void(t->members[i].sequence))
+        if (!engine_is_void(&t->members[i]))
             return false;
     return true;
 }
@@ -17,7 +17,7 @@ void engine_show_oldest_step(engine *e)
     const step *t = engine_step_at(e, 0);
     for (uint32_t i = 0; i < t->view.batch.sequence_count; i++) {
         sequence *s = t->members[i].sequence;
-        if (!engine_is_void(s))
+        if (!engine_is_void(&t->members[i]))
             s->view.planned_count = t->extensions[i].first_position + t->extensions[i].row_count;
     }
 }
@@ -38,11 +38,27 @@ static token_finish end_without_token(engine *e, const sequence *s, token_finish
     return finish;
 }
 
+/* The last row is computed again once the mask is there. A row that follows it only writes KV which
+ * will be written over. */
+static token_finish go_back(engine *e, sequence *s)
+{
+    uint32_t position = s->view.request->token_count;
+    s->is_parked = true;
+    s->view.planned_count = s->queued_count = position - 1;
+    for (uint32_t age = 1; age < e->step_count; age++) {
+        step *later = engine_step_at(e, age);
+        for (uint32_t i = 0; i < later->view.batch.sequence_count; i++)
+            later->members[i].follows_miss |= later->members[i].sequence == s;
+    }
+    engine_raise(e, s, (engine_event){ENGINE_MISSED, .position = position});
+    return TOKEN_FINISH_NONE;
+}
+
 /* Raises a member's events, and returns how it has ended, if it has. */
 static token_finish take_results(engine *e, const step *t, uint32_t index)
 {
     const step_member *member = &t->members[index];
-    const sequence *s = member->sequence;
+    sequence *s = member->sequence;
     if (t->view.batch.overflowed[index])
         return end_without_token(e, s, TOKEN_FINISH_ERROR);
 
@@ -50,6 +66,8 @@ static token_finish take_results(engine *e, const step *t, uint32_t index)
     engine_event event = {0};
     for (uint32_t i = member->first_sample; i < member->first_sample + member->sample_count; i++) {
         const token_result *result = &t->view.batch.results[i];
+        if (t->samples[i].sampling && member->guided && member->guided->has_missed)
+            return go_back(e, s);
         if (result->token >= e->config.vocab_size)
             return end_without_token(e, s, TOKEN_FINISH_ERROR);
         event = (engine_event){ENGINE_SCORED, .position = t->samples[i].position, .result = result};
@@ -89,12 +107,12 @@ void engine_complete(engine *e)
     for (uint32_t i = 0; i < batch->sequence_count; i++) {
         sequence *s = t->members[i].sequence;
         s->step_count--;
-        if (!engine_is_void(s))
+        if (!engine_is_void(&t->members[i]))
             advance(e, t, i);
         else if (s->is_released && s->step_count == 0)
             engine_reclaim(e, s);
     }
-    batch->row_count = batch->sequence_count = batch->sample_count = 0;
+    batch->row_count = batch->sequence_count = batch->sample_count = t->view.guided_count = 0;
     e->first_step = (e->first_step + 1) % e->config.depth;
     if (--e->step_count)
         engine_show_oldest_step(e);

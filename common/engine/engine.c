@@ -13,6 +13,7 @@ static void allocate_step(step *t, const engine_config *config)
     batch->sequences = t->extensions = mem_alloc(config->max_sequences, sizeof *t->extensions);
     batch->overflowed = mem_alloc(config->max_sequences, sizeof *batch->overflowed);
     t->members = mem_alloc(config->max_sequences, sizeof *t->members);
+    t->view.guided = mem_alloc(config->max_sequences, sizeof *t->view.guided);
 }
 
 static void free_step(step *t)
@@ -23,6 +24,7 @@ static void free_step(step *t)
     free(t->extensions);
     free(t->view.batch.overflowed);
     free(t->members);
+    free(t->view.guided);
 }
 
 engine *engine_create(const engine_config *config)

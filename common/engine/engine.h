@@ -7,7 +7,10 @@
  *
  * At a depth of 2 a step may be planned while the one before is under way, on the guess that its
  * sequences all go on. The rows of one that does not are void: they run, but nothing comes of
- * them, and its pages are held until they have. */
+ * them, and its pages are held until they have.
+ *
+ * A step is also planned on the guess that the masks of its guided sequences will be there when it
+ * draws. One whose mask is not goes back by that row, and is parked. */
 #ifndef ENGINE_ENGINE_H
 #define ENGINE_ENGINE_H
 
@@ -31,7 +34,7 @@ typedef struct {
     uint32_t depth; /* Steps that may be under way at once. */
 } engine_config;
 
-/* Read-only outside the engine, but for `user`. */
+/* Read-only outside the engine, but for `user` and `guide`. */
 typedef struct {
     token_request *request;  /* The engine's copy; its tokens grow as they are drawn. */
     const uint32_t *pages;   /* Its page table. The array never moves. */
@@ -39,6 +42,7 @@ typedef struct {
     uint32_t computed_count; /* Tokens whose KV is in the pages. */
     uint32_t planned_count;  /* The same, once the oldest step under way is done. */
     void *user;
+    void *guide; /* What makes its masks, if guide_is_needed. Set it before engine_resume. */
 } engine_sequence;
 
 typedef enum {
@@ -56,6 +60,7 @@ typedef enum {
     ENGINE_DREW,      /* A token has been drawn. It may finish the sequence. */
     ENGINE_ENDED,     /* Without a token: max_tokens is 0, or KV or logits were not finite. */
     ENGINE_PREEMPTED, /* Its pages were needed. Admit it again, with its output, to go on. */
+    ENGINE_MISSED,    /* Its draw had no mask. It is parked, with its computed_count set back. */
 } engine_event_kind;
 
 /* After a finish or a preemption a sequence that generates is gone, and must not be released. */
@@ -67,8 +72,18 @@ typedef struct {
     token_finish finish;
 } engine_event;
 
+/* The draw of a sequence that has a guide. Whoever runs the step gives the sample its masks, or
+ * says that it has missed them. */
+typedef struct {
+    void *guide;
+    compute_sample *sample;
+    bool has_missed;
+} engine_draw;
+
 typedef struct {
     compute_batch batch;
+    engine_draw *guided;
+    uint32_t guided_count;
 } engine_step;
 
 typedef struct {

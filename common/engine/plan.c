@@ -84,11 +84,12 @@ static bool grow_streams(engine *e)
 /* Rows */
 
 /* Asks for the logits of a row, which speak of the token at `position`. */
-static void add_sample(step *t, const sequence *s, uint32_t row, uint32_t position)
+static compute_sample *add_sample(step *t, const sequence *s, uint32_t row, uint32_t position)
 {
     const token_request *request = s->view.request;
     bool draws = position >= request->token_count;
-    t->samples[t->view.batch.sample_count++] = (compute_sample){
+    compute_sample *sample = &t->samples[t->view.batch.sample_count++];
+    *sample = (compute_sample){
         .row = row,
         .position = position,
         .prompt_count = request->prompt_count,
@@ -96,6 +97,24 @@ static void add_sample(step *t, const sequence *s, uint32_t row, uint32_t positi
         .sampling = draws ? &request->sampling : NULL,
         .top_count = draws ? request->sampling.top_count : request->prompt_top_count,
     };
+    return sample;
+}
+
+/* Returns the draw if it is guided. Otherwise min_tokens is the only rule, and needs no mask. */
+static engine_draw *add_rules(step *t, const sequence *s, compute_sample *sample)
+{
+    const token_request *request = s->view.request;
+    if (s->view.guide) {
+        engine_draw *draw = &t->view.guided[t->view.guided_count++];
+        *draw = (engine_draw){.guide = s->view.guide, .sample = sample};
+        return draw;
+    }
+    if (sample->position - request->prompt_count < request->rules.min_tokens) {
+        assert(request->stop_count <= COMPUTE_MAX_BANNED);
+        sample->banned = request->stop_tokens;
+        sample->banned_count = request->stop_count;
+    }
+    return NULL;
 }
 
 static void add_rows(step *t, sequence *s, uint32_t count)
@@ -112,12 +131,14 @@ static void add_rows(step *t, sequence *s, uint32_t count)
     if (s->is_scoring)
         for (uint32_t i = 0; i < count && first + i + 1 < request->prompt_count; i++)
             add_sample(t, s, first_row + i, first + i + 1);
+    const engine_draw *guided = NULL;
     if (end == length(s) && request->max_tokens > 0)
-        add_sample(t, s, first_row + count - 1, end);
+        guided = add_rules(t, s, add_sample(t, s, first_row + count - 1, end));
 
     uint32_t index = batch->sequence_count++;
     t->extensions[index] = (compute_sequence){first_row, count, first, s->pages};
-    t->members[index] = (step_member){s, first_sample, batch->sample_count - first_sample};
+    t->members[index] =
+        (step_member){s, first_sample, batch->sample_count - first_sample, .guided = guided};
     batch->row_count += count;
 }
 

@@ -48,6 +48,30 @@ static status check_sampling(const engine_config *config, const token_request *r
     return STATUS_OK;
 }
 
+static status check_tokens(const engine_config *config, const uint32_t *tokens, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        TRY(check_token(config, tokens[i]));
+    return STATUS_OK;
+}
+
+/* A grammar's program is for its matcher to judge. */
+static status check_rules(const engine_config *config, const token_rules *rules)
+{
+    TRY(check_tokens(config, &rules->gate, rules->has_gate));
+    TRY(check_tokens(config, rules->allowed, rules->allowed_count));
+    if (rules->bad_count > TOKEN_MAX_BAD_TOKENS)
+        return FAIL(STATUS_INVALID, "bad_words may have at most %d tokens in all; send fewer",
+                    TOKEN_MAX_BAD_TOKENS);
+    for (uint32_t at = 0; at < rules->bad_count; at += 1 + rules->bad_words[at]) {
+        uint32_t length = rules->bad_words[at];
+        if (length == 0 || length >= rules->bad_count - at)
+            return FAIL(STATUS_INVALID, "a word of bad_words is empty or cut short");
+        TRY(check_tokens(config, rules->bad_words + at + 1, length));
+    }
+    return STATUS_OK;
+}
+
 /* The last token of output is drawn, but its KV is never made. */
 static uint32_t final_page_count(const engine_config *config, const token_request *request)
 {
@@ -80,8 +104,8 @@ static status check_request(const engine_config *config, const token_request *re
 {
     assert(purpose == ENGINE_GENERATE || request->max_tokens == 0);
     TRY(check_lengths(config, request));
-    for (uint32_t i = 0; i < request->token_count; i++)
-        TRY(check_token(config, request->tokens[i]));
+    TRY(check_tokens(config, request->tokens, request->token_count));
+    TRY(check_rules(config, &request->rules));
     return purpose == ENGINE_GENERATE ? check_sampling(config, request) : STATUS_OK;
 }
 

@@ -31,6 +31,8 @@ typedef TAILQ_HEAD(sequence_list, sequence) sequence_list;
 typedef struct {
     sequence *sequence;
     uint32_t first_sample, sample_count;
+    const engine_draw *guided; /* Or NULL. */
+    bool follows_miss;         /* Its token was to come of a draw that has missed its mask. */
 } step_member;
 
 typedef struct {
@@ -70,9 +72,9 @@ static inline step *engine_step_at(engine *e, uint32_t age)
     return &e->steps[(e->first_step + age) % e->config.depth];
 }
 
-static inline bool engine_is_void(const sequence *s)
+static inline bool engine_is_void(const step_member *member)
 {
-    return s->is_released || s->has_failed;
+    return member->sequence->is_released || member->sequence->has_failed || member->follows_miss;
 }
 
 /* Tells the sequences of the oldest step under way how far it takes them. */

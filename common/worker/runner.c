@@ -12,6 +12,7 @@
 #include "base/bell.h"
 #include "base/clock.h"
 #include "base/mem.h"
+#include "worker/guides.h"
 #include "worker/pace.h"
 
 /* A GPU shows progress only at the marks between its kernels, and each mark keeps two of them from
@@ -81,6 +82,12 @@ static bool is_abandoned(void *user)
     return ((flight *)user)->is_abandoned;
 }
 
+static void await_masks(void *user)
+{
+    const flight *f = user;
+    worker_guides_serve(f->step, f->runner->replica.device);
+}
+
 static void on_ended(void *user)
 {
     flight *f = user;
@@ -100,7 +107,10 @@ static void queue(worker_runner *runner, flight *f)
         .user = f,
     };
     compute *device = runner->replica.device;
-    model_queue(runner->replica.model, &f->step->batch, &observer);
+    compute_batch batch = f->step->batch;
+    batch.await_masks = f->step->guided_count ? await_masks : NULL;
+    batch.user = f;
+    model_queue(runner->replica.model, &batch, &observer);
     device->ops->notify(device, on_ended, f);
 }
 
@@ -168,6 +178,7 @@ static status finish(worker_runner *runner)
     evtimer_del(runner->due);
     if (--runner->flight_count)
         set_pace(runner, ended_ns);
+    worker_guides_let_go(f->step);
     runner->handlers.finished(runner->user, f->step, duration_ns);
     return STATUS_OK;
 }
@@ -221,6 +232,7 @@ bool worker_runner_is_hungry(const worker_runner *runner)
 void worker_runner_submit(worker_runner *runner, const engine_step *step)
 {
     assert(worker_runner_has_room(runner));
+    worker_guides_hold(step);
     uint32_t age = runner->flight_count++;
     *flight_at(runner, age) = (flight){.runner = runner, .step = step, .is_ahead = age > 0};
     if (age == 0)

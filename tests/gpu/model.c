@@ -1,5 +1,5 @@
-/* A whole small model, as the engine drives it: rehearsed, padded, and with two steps under way.
- * The CPU then scores what the GPU has drawn, in one step. */
+/* A whole small model, as the engine drives it: rehearsed, padded, with two steps under way, and
+ * with late masks in every other. The CPU then scores what the GPU has drawn, in one step. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -36,6 +36,7 @@ typedef struct {
     compute_sample samples[MAX_ROWS];
     token_result results[MAX_ROWS];
     bool overflowed[SEQUENCES];
+    uint32_t masks[SEQUENCES][howmany(VOCAB, 32)];
 } step;
 
 typedef struct {
@@ -120,8 +121,8 @@ static void open_networks(run *r, compute_dtype dtype, dice *d)
 
 static step *start_step(step *s)
 {
-    s->batch =
-        (compute_batch){0, 0, 0, s->tokens, s->sequences, s->samples, s->results, s->overflowed};
+    s->batch = (compute_batch){
+        0, 0, 0, s->tokens, s->sequences, s->samples, s->results, s->overflowed, .user = s};
     return s;
 }
 
@@ -141,6 +142,17 @@ static void add_sample(run *r, step *s, uint32_t member, uint32_t row, uint32_t 
     s->samples[s->batch.sample_count++] =
         (compute_sample){row, position, prompt_counts[member], r->tokens[member],
                          .sampling = draws ? &r->sampling[member] : NULL};
+}
+
+/* An even sequence may draw only the token that is its position. */
+static void force_evens(void *user)
+{
+    step *s = user;
+    for (uint32_t i = 0; i < s->batch.sample_count; i++) {
+        const uint32_t token = s->samples[i].position;
+        s->masks[i][token / 32] = 1U << token % 32;
+        s->samples[i].filter = s->members[i] % 2 ? NULL : s->masks[i];
+    }
 }
 
 static void queue(network *n, const step *s)
@@ -169,6 +181,8 @@ static void take_results(run *r, const step *s)
         const uint32_t member = s->members[i], position = r->counts[member]++;
         assert_false(s->overflowed[i]);
         assert_in_range(s->results[i].token, 0, VOCAB - 1);
+        if (s->batch.await_masks && member % 2 == 0)
+            assert_int_equal(s->results[i].token, position);
         r->tokens[member][position] = s->results[i].token;
         r->logprobs[member][position] = s->results[i].logprob;
     }
@@ -184,6 +198,7 @@ static void generate(run *r)
     queue(&r->networks[GPU], s);
     for (; s < &r->steps[STEPS - 1]; s++) {
         plan_after(r, s, start_step(s + 1));
+        s[1].batch.await_masks = (s - r->steps) % 2 ? NULL : force_evens;
         queue(&r->networks[GPU], s + 1);
         take_results(r, s);
     }

@@ -18,7 +18,7 @@ static const token_sampling neutral = {.temperature = 1, .top_p = 1, .repetition
 /* A row of logits, and what is asked of it. */
 typedef struct {
     float *logits;
-    uint32_t *history, *mask;
+    uint32_t *history, *mask, *filter;
     token_value *biases;
     token_sampling sampling;
     compute_sample *sample;
@@ -69,6 +69,7 @@ static row *add_row(trial *t, uint32_t history_count)
         .logits = t->logits + (size_t)index * t->vocab_size,
         .history = arena_alloc(memory, history_count + 1, sizeof *r->history),
         .mask = arena_alloc(memory, howmany(t->vocab_size, 32), sizeof *r->mask),
+        .filter = arena_alloc(memory, howmany(t->vocab_size, 32), sizeof *r->filter),
         .biases = arena_alloc(memory, MAX_BIASES, sizeof *r->biases),
         .sampling = neutral,
         .sample = &t->samples[index],
@@ -87,6 +88,11 @@ static row *add_row(trial *t, uint32_t history_count)
     return r;
 }
 
+static void count_call(void *count)
+{
+    ++*(uint32_t *)count;
+}
+
 /* In two calls, as a model does whose samples outnumber its rows of logits. */
 static const token_result *run(trial *t, int side)
 {
@@ -103,12 +109,21 @@ static const token_result *run(trial *t, int side)
     compute_rows rest = {(float *)logits[side].data + (size_t)first_part * t->vocab_size,
                          COMPUTE_F32};
 
-    compute_batch batch = {count, count, count, tokens, sequences, t->samples, NULL, NULL};
+    uint32_t call_count = 0;
+    compute_batch batch = {count,
+                           count,
+                           count,
+                           tokens,
+                           sequences,
+                           t->samples,
+                           .await_masks = count_call,
+                           .user = &call_count};
     compute *c = gpu_rig_begin(&t->rig, side, &batch);
     if (first_part)
         c->ops->sample(c, logits[side], 0, first_part);
     c->ops->sample(c, rest, first_part, count - first_part);
     gpu_rig_finish(c);
+    assert_int_equal(call_count, 1);
     return batch.results;
 }
 
@@ -258,6 +273,30 @@ static void logits_that_are_not_finite_spoil_only_their_row(void **state)
     assert_int_equal(compare(t, results), 0);
 }
 
+static void bans_narrow_the_draw_but_leave_the_logprobs(void **state)
+{
+    trial *t = *state;
+    static const uint32_t banned[] = {UINT32_MAX, BEST};
+    enum { LISTED, FILTERED, NAN_LISTED, NAN_FILTERED, NOTHING_LEFT, COUNT };
+    for (int i = 0; i < COUNT; i++) {
+        row *r = add_row(t, 1);
+        bool is_listed = i == LISTED || i == NAN_LISTED;
+        r->sampling.temperature = 0;
+        r->logits[BEST] = i == NAN_LISTED || i == NAN_FILTERED ? NAN : 3;
+        r->logits[SECOND] = 2;
+        r->filter[SECOND / 32] = (uint32_t)(i != NOTHING_LEFT) << SECOND % 32;
+        r->sample->filter = is_listed ? NULL : r->filter;
+        r->sample->banned = banned;
+        r->sample->banned_count = is_listed ? COUNT_OF(banned) : 0;
+    }
+    const token_result *results = run(t, GPU);
+    for (int i = 0; i < COUNT; i++) {
+        assert_int_equal(results[i].token, i <= FILTERED ? SECOND : TOKEN_INVALID);
+        assert_int_equal(results[i].rank, i <= FILTERED ? 2 : 0);
+    }
+    assert_int_equal(compare(t, results), 0);
+}
+
 /* Random rows */
 
 static float between(dice *d, float low, float high)
@@ -277,6 +316,7 @@ static void roll_logits(row *r, uint32_t vocab_size, dice *d)
         if (has_holes && dice_one_in(d, 2))
             r->logits[id] = -INFINITY;
         r->mask[id / 32] |= (uint32_t)dice_one_in(d, 3) << id % 32;
+        r->filter[id / 32] |= (uint32_t)dice_one_in(d, 2) << id % 32;
     }
     uint32_t likely[12];
     for (size_t i = 0; i < COUNT_OF(likely); i++) {
@@ -315,6 +355,9 @@ static void add_random_row(trial *t, dice *d)
     roll_sampling(r, t->vocab_size, d);
     r->sample->prompt_count = dice_between(d, 1, r->sample->position);
     r->sample->mask = dice_one_in(d, 4) ? r->mask : NULL;
+    r->sample->filter = dice_one_in(d, 4) ? r->filter : NULL;
+    r->sample->banned = r->history;
+    r->sample->banned_count = dice_one_in(d, 4) ? MIN(r->sample->position, COMPUTE_MAX_BANNED) : 0;
     r->sample->top_count =
         dice_one_in(d, 2) ? TOKEN_NO_LOGPROBS : (int32_t)dice_below(d, TOKEN_MAX_TOP + 1);
     if (dice_one_in(d, 10))
@@ -362,6 +405,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(ties_and_extremes_agree, open_cases, close_cases),
         cmocka_unit_test_setup_teardown(logits_that_are_not_finite_spoil_only_their_row, open_cases,
+                                        close_cases),
+        cmocka_unit_test_setup_teardown(bans_narrow_the_draw_but_leave_the_logprobs, open_cases,
                                         close_cases),
         cmocka_unit_test(random_rows_agree_and_repeat),
     };

@@ -58,6 +58,8 @@ static void on_arrival(void *user, void *load)
     request.max_tokens = dice_between(d, !is_scored, SCENARIO_MAX_OUTPUT);
     request.stop_count = dice_below(d, MAX_STOPS + 1);
     request.salt[0] = dice_one_in(d, 8);
+    request.rules.grammar = (const uint8_t *)"";
+    request.rules.grammar_bytes = dice_one_in(d, 4); /* No stand-in reads it. */
     sim_habits habits = draw_habits(s);
     sim_submit(s->world, &request, &habits);
 }

@@ -16,7 +16,7 @@ enum { PAGE = 4, CONTEXT = 200, VOCAB = 1000, DRAWN = 999 };
 static engine *e;
 static uint32_t counting[VOCAB]; /* A prompt is a run of these, so its first token names it. */
 static engine_event last_event;
-static uint32_t event_counts[ENGINE_PREEMPTED + 1];
+static uint32_t event_counts[ENGINE_MISSED + 1];
 
 static void start(uint32_t page_count, uint32_t max_rows, uint32_t stall_rows)
 {
@@ -163,6 +163,24 @@ static void refuses_what_makes_no_sense(void **state)
         r = request(0, 3, 2);
         r.sampling = cases[i].sampling;
         assert_invalid(r, cases[i].words);
+    }
+
+    const struct {
+        token_rules rules;
+        const char *words;
+    } rules[] = {
+        {{.has_gate = true, .gate = VOCAB}, "token id 1000"},
+        {{.allowed_count = 2, .allowed = (const uint32_t[]){1, VOCAB}}, "token id 1000"},
+        {{.bad_count = 4, .bad_words = (const uint32_t[]){1, 5, 1, VOCAB}}, "token id 1000"},
+        {{.bad_count = 3, .bad_words = (const uint32_t[]){1, 5, 0}}, "empty"},
+        {{.bad_count = 2, .bad_words = (const uint32_t[]){2, 5}}, "cut short"},
+        {{.bad_count = 2, .bad_words = (const uint32_t[]){UINT32_MAX, 5}}, "cut short"},
+        {{.bad_count = TOKEN_MAX_BAD_TOKENS + 1}, "at most 65536"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        r = request(0, 3, 2);
+        r.rules = rules[i].rules;
+        assert_invalid(r, rules[i].words);
     }
     assert_int_equal(engine_get_usage(e).free_pages, 10);
 }
@@ -448,6 +466,57 @@ static void a_fill_that_overflows_stops_but_keeps_its_pages(void **state)
     assert_int_equal(cached(request(0, 4 * PAGE, 0)), PAGE);
 }
 
+static void stop_tokens_are_banned_up_to_min_tokens(void **state)
+{
+    (void)state;
+    start(10, 16, 4);
+    token_request r = request(0, 3, 8);
+    r.stop_tokens = counting + 7;
+    r.stop_count = r.rules.min_tokens = 2;
+    launch(r, ENGINE_GENERATE);
+    const engine_step *older = plan();
+    assert_int_equal(older->batch.samples[0].banned[1], 8);
+    for (uint32_t drawn_count = 0; drawn_count < 4; drawn_count++) {
+        const engine_step *newer = plan();
+        assert_int_equal(older->batch.samples[0].banned_count, drawn_count < 2 ? 2 : 0);
+        complete(older, DRAWN);
+        older = newer;
+    }
+}
+
+static void a_draw_that_misses_its_mask_is_made_again(void **state)
+{
+    (void)state;
+    start(10, 16, 4);
+    token_request r = request(0, 2 * PAGE, 8);
+    r.prompt_top_count = 0;
+    engine_sequence *late = launch(r, ENGINE_GENERATE);
+    engine_sequence *other = launch(request(100, 2, 8), ENGINE_GENERATE);
+    late->guide = late;
+    const engine_step *first = plan(), *second = plan();
+    assert_int_equal(first->guided_count, 1);
+    assert_ptr_equal(first->guided[0].guide, late);
+    assert_int_equal(first->guided[0].sample->position, 2 * PAGE);
+    first->guided[0].has_missed = true;
+    complete(first, DRAWN);
+    assert_int_equal(event_counts[ENGINE_MISSED], 1);
+    assert_int_equal(cached(request(0, 2 * PAGE, 0)),
+                     PAGE); /* Its second page will be written again. */
+
+    /* It comes back while its void row is still under way. */
+    engine_resume(e, late, late->computed_count);
+    const engine_step *third = plan();
+    const compute_sample *again = third->guided[0].sample;
+    assert_int_equal(again->position, 2 * PAGE);
+    assert_int_equal(third->batch.tokens[again->row], 2 * PAGE - 1);
+    complete(second, DRAWN);
+    assert_int_equal(late->request->token_count, 2 * PAGE);
+    complete(third, DRAWN);
+    assert_int_equal(late->request->token_count, 2 * PAGE + 1);
+    assert_int_equal(other->request->token_count, 2 + 3);
+    assert_int_equal(event_counts[ENGINE_SCORED], 2 * PAGE - 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -468,6 +537,8 @@ int main(void)
         cmocka_unit_test_teardown(a_stream_is_planned_ahead_up_to_its_last_token, stop),
         cmocka_unit_test_teardown(the_row_after_a_stop_is_void, stop),
         cmocka_unit_test_teardown(nothing_is_preempted_for_a_token_that_may_be_a_stop, stop),
+        cmocka_unit_test_teardown(stop_tokens_are_banned_up_to_min_tokens, stop),
+        cmocka_unit_test_teardown(a_draw_that_misses_its_mask_is_made_again, stop),
         cmocka_unit_test_teardown(chunks_follow_each_other, stop),
         cmocka_unit_test_teardown(a_fill_that_overflows_stops_but_keeps_its_pages, stop),
     };

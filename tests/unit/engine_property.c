@@ -290,6 +290,9 @@ static void take_events(world *w)
         if (event.kind == ENGINE_DREW || event.finish == TOKEN_FINISH_LENGTH)
             assert_int_equal(c->next_score, is_scored(c) ? c->request.prompt_count : 1);
         switch (event.kind) {
+        case ENGINE_MISSED:
+            fail_msg("no sequence here has a guide");
+            break;
         case ENGINE_SCORED:
             assert_int_equal(c->request.token_count, c->request.prompt_count);
             assert_int_equal(event.position, c->next_score++);

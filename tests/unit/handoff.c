@@ -171,7 +171,8 @@ static int set_up(void **state)
     r->decode_engine = engine_create(&config);
     r->prefiller = prefiller_create(r->prefill_engine, &kv, CHUNK,
                                     &(prefiller_actions){prefill_says, is_paired, post, note, r});
-    r->decoder = decoder_create(r->decode_engine, &kv, TIMEOUT, &(decoder_actions){decode_says, r});
+    r->decoder =
+        decoder_create(r->decode_engine, &kv, TIMEOUT, &(decoder_actions){decode_says, .user = r});
     order(r, 1, admit(r, 1));
     return 0;
 }

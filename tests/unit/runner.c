@@ -32,7 +32,7 @@ static struct {
     buffer heard;
 } rig;
 
-static const engine_step small = {{.row_count = 1}}, large = {{.row_count = 4096}};
+static const engine_step small = {.batch.row_count = 1}, large = {.batch.row_count = 4096};
 
 static bool await(sem_t *sem)
 {

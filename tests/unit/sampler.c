@@ -22,6 +22,7 @@ typedef struct {
     uint32_t vocab_size;
     float logits[MAX_VOCAB];
     uint32_t history[HISTORY + 1], mask[howmany(MAX_VOCAB, 32)];
+    uint32_t filter[howmany(MAX_VOCAB, 32)], banned[3];
     token_value biases[4];
     token_sampling sampling;
     compute_sample sample;
@@ -91,6 +92,12 @@ static void reference_mask(const trial *t, float *logits)
 static void reference_adjust(const trial *t, float *logits)
 {
     const token_sampling *p = &t->sampling;
+    for (uint32_t id = 0; id < t->vocab_size; id++) {
+        bool may_come = !t->sample.filter || t->filter[id / 32] & 1u << id % 32;
+        for (uint32_t i = 0; i < t->sample.banned_count; i++)
+            may_come &= t->banned[i] != id;
+        logits[id] = may_come ? logits[id] : -INFINITY;
+    }
     for (uint32_t i = 0; i < p->bias_count; i++)
         logits[p->biases[i].token] += p->biases[i].value;
     for (uint32_t id = 0; id < t->vocab_size; id++) {
@@ -182,6 +189,16 @@ static void roll_row(trial *t, dice *d)
     sort(t, t->logits, sorted);
     for (uint32_t i = 0; i <= HISTORY; i++)
         t->history[i] = sorted[dice_below(d, MIN(t->vocab_size, 25))].token;
+
+    for (size_t i = 0; i < COUNT_OF(t->filter); i++) {
+        const uint32_t words[] = {0, UINT32_MAX, dice_below(d, UINT32_MAX)};
+        t->filter[i] = words[dice_below(d, COUNT_OF(words))] | (i == 0);
+    }
+    for (uint32_t i = 0; i < COUNT_OF(t->banned); i++)
+        t->banned[i] = i < t->vocab_size && sorted[i].token ? sorted[i].token : MAX_VOCAB + i;
+    t->sample.filter = dice_one_in(d, 4) ? t->filter : NULL;
+    t->sample.banned = t->banned;
+    t->sample.banned_count = dice_one_in(d, 4) ? COUNT_OF(t->banned) : 0;
 }
 
 static void roll_sampling(trial *t, dice *d)

@@ -171,6 +171,8 @@ static void sample_row(void *user, uint32_t row, uint32_t thread)
 static void sample(compute *c, compute_rows logits, uint32_t first, uint32_t count)
 {
     device *d = device_of(c);
+    if (first == 0 && d->batch.await_masks)
+        d->batch.await_masks(d->batch.user);
     cpu_pool_run(d->pool, count, sample_row,
                  &(sampling){d, d->batch.samples + first, logits.data, d->batch.results + first});
 }

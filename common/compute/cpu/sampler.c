@@ -139,7 +139,33 @@ static void report(cpu_sampler *s, const float *logits, float max, uint32_t top_
         result->top[i].value = sampling_logprob(result->top[i].value, max, log_total);
 }
 
-/* Biases and penalties */
+/* Masks, biases and penalties */
+
+/* A grammar's words are mostly full or empty. */
+static void apply_mask(const cpu_sampler *s, const uint32_t *mask, float *logits)
+{
+    for (uint32_t first = 0; first < s->vocab_size; first += 32) {
+        uint32_t denied = ~mask[first / 32];
+        float *word = logits + first;
+        if (s->vocab_size - first < 32)
+            denied &= (UINT32_C(1) << (s->vocab_size - first)) - 1;
+        if (denied == UINT32_MAX)
+            for (int i = 0; i < 32; i++)
+                word[i] = -INFINITY;
+        else
+            for (; denied; denied &= denied - 1)
+                word[__builtin_ctz(denied)] = -INFINITY;
+    }
+}
+
+static void apply_bans(const cpu_sampler *s, const compute_sample *sample, float *logits)
+{
+    if (sample->filter)
+        apply_mask(s, sample->filter, logits);
+    for (uint32_t i = 0; i < sample->banned_count; i++)
+        if (sample->banned[i] < s->vocab_size)
+            logits[sample->banned[i]] = -INFINITY;
+}
 
 static sampling_penalties penalties_of(const token_sampling *p)
 {
@@ -328,14 +354,17 @@ static uint32_t choose(cpu_sampler *s, const compute_sample *sample, float *logi
     const token_sampling *p = sample->sampling;
     bool has_penalties = sampling_penalizes(penalties_of(p));
     float *row = logits;
-    if (p->bias_count || has_penalties) {
+    if (sample->filter || sample->banned_count || p->bias_count || has_penalties) {
         if (sample->top_count != TOKEN_NO_LOGPROBS)
             row = memcpy(s->adjusted, logits, s->vocab_size * sizeof *logits);
+        apply_bans(s, sample, row);
         apply_biases(p, row);
         if (has_penalties)
             apply_penalties(s, sample, row);
         max = find_peaks(s, row);
     }
+    if (max == -INFINITY)
+        return TOKEN_INVALID;
     uint32_t token = p->temperature < SAMPLING_GREEDY_BELOW ? find_first(s, row, max)
                                                             : draw(s, sample, row, max);
     if (row != logits)
@@ -347,16 +376,15 @@ void cpu_sampler_run(cpu_sampler *s, const compute_sample *sample, float *logits
                      token_result *result)
 {
     *result = (token_result){.token = TOKEN_INVALID};
-    for (uint32_t id = 0; sample->mask && id < s->vocab_size; id++)
-        if (!(sample->mask[id / 32] >> id % 32 & 1))
-            logits[id] = -INFINITY;
+    if (sample->mask)
+        apply_mask(s, sample->mask, logits);
 
     float max = find_peaks(s, logits);
     if (!isfinite(max))
         return;
     uint32_t token =
         sample->sampling ? choose(s, sample, logits, max) : sample->history[sample->position];
-    if (logits[token] == -INFINITY)
+    if (token == TOKEN_INVALID || logits[token] == -INFINITY)
         return;
     result->token = token;
     if (sample->top_count != TOKEN_NO_LOGPROBS)

@@ -54,6 +54,8 @@ static void write_sampling(writer *w, const compute_sample *from, cuda_sample *t
     to->presence_penalty = p->presence_penalty;
     to->bias_count = p->bias_count;
     to->biases = add_words(w, p->biases, 2 * (size_t)p->bias_count);
+    to->banned_count = from->banned_count;
+    to->banned = add_words(w, from->banned, from->banned_count);
     const sampling_penalties penalties = {p->repetition_penalty, p->frequency_penalty,
                                           p->presence_penalty};
     if (!sampling_penalizes(penalties) || from->position == 0)
@@ -67,7 +69,7 @@ static void write_sampling(writer *w, const compute_sample *from, cuda_sample *t
                             to->prompt_count + to->output_count);
 }
 
-static cuda_sample write_sample(writer *w, const compute_sample *from, uint32_t vocab_size)
+static cuda_sample write_sample(writer *w, const compute_sample *from)
 {
     cuda_sample to = {
         .row = from->row,
@@ -76,7 +78,6 @@ static cuda_sample write_sample(writer *w, const compute_sample *from, uint32_t 
         .top_count = from->top_count,
         .top_p = 1,
         .repetition_penalty = 1,
-        .mask = from->mask ? add_words(w, from->mask, howmany(vocab_size, 32)) : CUDA_NO_MASK,
     };
     if (from->sampling)
         write_sampling(w, from, &to);
@@ -98,9 +99,10 @@ size_t cuda_batch_capacity(const cuda_attention *attention, const compute_limits
 {
     size_t words = howmany(limits->max_context, limits->page_tokens);
     if (draws)
-        words += limits->max_context + 2 * TOKEN_MAX_BIASES + howmany(limits->vocab_size, 32);
+        words += limits->max_context + 2 * TOKEN_MAX_BIASES + COMPUTE_MAX_BANNED +
+                 2 * howmany(limits->vocab_size, 32);
     size_t sequence_bytes = sizeof(cuda_sequence) + (1 + words) * sizeof(uint32_t);
-    size_t row_bytes = sizeof(cuda_row) + sizeof(cuda_sample);
+    size_t row_bytes = sizeof(cuda_row) + sizeof(cuda_sample) + sizeof(cuda_masks);
     return MIN(limits->max_sequences, limits->max_rows) * sequence_bytes +
            limits->max_rows * row_bytes + attention->max_plan_bytes + SECTION_COUNT * ALIGNMENT;
 }
@@ -138,7 +140,7 @@ size_t cuda_batch_write(const compute_batch *batch, uint32_t padding, const comp
             write_sequence(&w, s, i, batch->tokens, limits->page_tokens, rows);
     }
     for (uint32_t i = 0; i < batch->sample_count; i++)
-        samples[i] = write_sample(&w, &batch->samples[i], limits->vocab_size);
+        samples[i] = write_sample(&w, &batch->samples[i]);
 
     const uint32_t spare_page = attention->pool.page_count - 1, token = 0;
     for (uint32_t i = 0; i < padding; i++) {
@@ -147,7 +149,7 @@ size_t cuda_batch_write(const compute_batch *batch, uint32_t padding, const comp
                                       .top_count = TOKEN_NO_LOGPROBS};
         *next[CUDA_STREAMS]++ =
             write_sequence(&w, &s, batch->sequence_count + i, NULL, limits->page_tokens, rows);
-        samples[batch->sample_count + i] = write_sample(&w, &score, limits->vocab_size);
+        samples[batch->sample_count + i] = write_sample(&w, &score);
     }
 
     for (int kind = 0; kind < CUDA_ATTENTION_KINDS; kind++)
@@ -157,5 +159,24 @@ size_t cuda_batch_write(const compute_batch *batch, uint32_t padding, const comp
     step->rows = on_device(&w, rows);
     step->samples = on_device(&w, samples);
     step->words = on_device(&w, block->host + w.first_word);
+    step->masks = NULL;
+    return w.used;
+}
+
+static uint32_t add_mask(writer *w, const uint32_t *mask, uint32_t vocab_size)
+{
+    return mask ? add_words(w, mask, howmany(vocab_size, 32)) : CUDA_NO_MASK;
+}
+
+size_t cuda_batch_add_masks(const compute_batch *batch, uint32_t vocab_size,
+                            const cuda_batch_block *block, size_t used, cuda_step *step)
+{
+    writer w = {block, used, (const uint8_t *)step->words - block->device};
+    cuda_masks *masks = reserve(&w, batch->sample_count * sizeof *masks);
+    for (uint32_t i = 0; i < batch->sample_count; i++) {
+        masks[i].mask = add_mask(&w, batch->samples[i].mask, vocab_size);
+        masks[i].filter = add_mask(&w, batch->samples[i].filter, vocab_size);
+    }
+    step->masks = on_device(&w, masks);
     return w.used;
 }

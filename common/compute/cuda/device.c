@@ -103,13 +103,6 @@ static void attend(compute *c, const compute_attention *op, compute_rows out)
     cuda_attention_run(&d->attention, &d->step, op, out.data);
 }
 
-static void sample(compute *c, compute_rows logits, uint32_t first, uint32_t count)
-{
-    cuda_device *d = cuda_device_of(c);
-    cuda_sampler_launch(&d->card, &d->step, logits.data, d->limits.vocab_size, first, count,
-                        d->sampler_scratch);
-}
-
 static void notify(compute *c, void (*reached)(void *user), void *user)
 {
     cuda_watcher_add(cuda_device_of(c)->watcher, reached, user);
@@ -136,7 +129,7 @@ static const compute_ops ops = {
     .linear = linear,
     .kv_store = kv_store,
     .attend = attend,
-    .sample = sample,
+    .sample = cuda_step_sample,
     .end = cuda_step_end,
     .notify = notify,
     .finish = cuda_step_finish,

@@ -61,8 +61,13 @@ typedef struct {
     uint32_t history, prompt_count, output_count;
     uint32_t row_is_output;
     uint32_t biases, bias_count; /* token_values, two words each. A token may come twice. */
-    uint32_t mask;               /* Or CUDA_NO_MASK. */
+    uint32_t banned, banned_count;
 } cuda_sample;
+
+/* A sample's, as offsets into the step's words, or CUDA_NO_MASK. */
+typedef struct {
+    uint32_t mask, filter;
+} cuda_masks;
 
 #define CUDA_NO_MASK UINT32_MAX
 
@@ -75,6 +80,7 @@ typedef struct {
     cuda_row *rows;
     const cuda_sample *samples;
     const uint32_t *words;
+    const cuda_masks *masks; /* NULL until they go up, just before the sampler; so in any graph. */
 
     token_result *results; /* Until `sample` runs, those of the step before. */
     uint32_t *overflowed;  /* For each sequence. */

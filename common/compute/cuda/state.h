@@ -13,7 +13,9 @@ enum { CUDA_DEPTH = 2, CUDA_MAX_GRAPHS = 40 };
 /* A step between `begin` and `finish`. All on the card is shared, as the stream orders its use. */
 typedef struct {
     compute_batch batch;
-    uint8_t *block; /* These three are pinned. */
+    size_t block_bytes;
+    float *graph_logits; /* Those of the graph that runs it, if one does. */
+    uint8_t *block;      /* These three are pinned. */
     token_result *results;
     uint32_t *overflowed;
     cudaEvent_t done;
@@ -23,6 +25,7 @@ typedef struct {
 typedef struct {
     uint32_t row_count;
     cudaGraphExec_t exec;
+    float *logits; /* Where it leaves those of all its samples; NULL if they do not fit at once. */
 } cuda_graph;
 
 typedef struct {
@@ -44,6 +47,7 @@ typedef struct {
     cuda_flight flights[CUDA_DEPTH];
     uint32_t begun_count, finished_count;
     cuda_step step; /* The one that is being queued. */
+    float *logits;  /* As in a graph, for the last step whose ops were queued. */
 
     uint32_t disagreed;                 /* The cuda_tuned that their twins have had switched off. */
     cuda_graph graphs[CUDA_MAX_GRAPHS]; /* By rising row_count. */
@@ -60,6 +64,7 @@ status cuda_step_open(cuda_device *d);
 void cuda_step_close(cuda_device *d);
 status cuda_step_rehearse(compute *c, compute_forward *forward, void *user);
 bool cuda_step_begin(compute *c, const compute_batch *batch);
+void cuda_step_sample(compute *c, compute_rows logits, uint32_t first, uint32_t count);
 void cuda_step_end(compute *c);
 status cuda_step_finish(compute *c);
 

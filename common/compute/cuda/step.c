@@ -1,9 +1,11 @@
 /* A step's way through the stream: its description goes up in one copy, its kernels are launched
- * one by one or as a graph, and its results come back. The host waits only in `finish`. */
+ * one by one or as a graph, and its results come back. The host waits only in `finish`, and for
+ * masks, which go up between the logits and the sampler. */
 #include <assert.h>
 #include <string.h>
 
 #include "base/mem.h"
+#include "compute/cuda/kernels/sampler.h"
 #include "compute/cuda/state.h"
 
 /* Past this a step is so long that its launches hide behind it. */
@@ -36,9 +38,15 @@ void cuda_step_close(cuda_device *d)
     }
 }
 
+/* That of the step which is being queued. */
+static cuda_flight *next_flight(cuda_device *d)
+{
+    return &d->flights[d->begun_count % CUDA_DEPTH];
+}
+
 static size_t describe(cuda_device *d, const compute_batch *batch, uint32_t padding)
 {
-    d->block.host = d->flights[d->begun_count % CUDA_DEPTH].block;
+    d->block.host = next_flight(d)->block;
     return cuda_batch_write(batch, padding, &d->limits, &d->block, &d->attention, &d->step);
 }
 
@@ -91,6 +99,7 @@ status cuda_step_rehearse(compute *c, compute_forward *forward, void *user)
         graph->row_count = rows;
         describe(d, &(compute_batch){0}, rows);
         TRY(capture(d, forward, user, &graph->exec));
+        graph->logits = d->logits;
         d->graph_count++;
     }
 
@@ -111,8 +120,14 @@ static const cuda_graph *find_graph(const cuda_device *d, const compute_batch *b
         return NULL;
     for (const cuda_graph *graph = d->graphs; graph < d->graphs + d->graph_count; graph++)
         if (graph->row_count >= batch->row_count)
-            return graph;
+            return batch->await_masks && !graph->logits ? NULL : graph;
     return NULL;
+}
+
+static void upload(const cuda_device *d, size_t start, size_t end)
+{
+    cudaMemcpyAsync(d->block.device + start, d->block.host + start, end - start,
+                    cudaMemcpyHostToDevice, d->card.stream);
 }
 
 bool cuda_step_begin(compute *c, const compute_batch *batch)
@@ -120,19 +135,40 @@ bool cuda_step_begin(compute *c, const compute_batch *batch)
     cuda_device *d = cuda_device_of(c);
     const cuda_graph *graph = find_graph(d, batch);
     cuda_card_enter(&d->card);
-    d->flights[d->begun_count % CUDA_DEPTH].batch = *batch;
-    size_t size = describe(d, batch, graph ? graph->row_count - batch->row_count : 0);
-    cudaMemcpyAsync(d->block.device, d->block.host, size, cudaMemcpyHostToDevice, d->card.stream);
+    cuda_flight *f = next_flight(d);
+    f->batch = *batch;
+    f->graph_logits = graph ? graph->logits : NULL;
+    f->block_bytes = describe(d, batch, graph ? graph->row_count - batch->row_count : 0);
+    upload(d, 0, f->block_bytes);
     if (graph)
         cudaGraphLaunch(graph->exec, d->card.stream);
     return !graph;
 }
 
+void cuda_step_sample(compute *c, compute_rows logits, uint32_t first, uint32_t count)
+{
+    cuda_device *d = cuda_device_of(c);
+    const cuda_flight *f = next_flight(d);
+    const uint32_t vocab_size = d->limits.vocab_size;
+    if (first == 0 && f->batch.await_masks) {
+        f->batch.await_masks(f->batch.user);
+        upload(d, f->block_bytes,
+               cuda_batch_add_masks(&f->batch, vocab_size, &d->block, f->block_bytes, &d->step));
+    }
+    d->logits = first == 0 ? logits.data : NULL;
+    cuda_sampler_launch(&d->card, &d->step, logits.data, vocab_size, first, count,
+                        d->sampler_scratch);
+}
+
 void cuda_step_end(compute *c)
 {
     cuda_device *d = cuda_device_of(c);
-    cuda_flight *f = &d->flights[d->begun_count++ % CUDA_DEPTH];
+    cuda_flight *f = next_flight(d);
     cudaStream_t stream = d->card.stream;
+    /* A graph cannot stop for masks. It has drawn without them, which is cheap, and is redone. */
+    if (f->graph_logits && f->batch.await_masks)
+        cuda_step_sample(c, (compute_rows){f->graph_logits, COMPUTE_F32}, 0, f->batch.sample_count);
+    d->begun_count++;
     if (f->batch.sample_count)
         cudaMemcpyAsync(f->results, d->step.results, f->batch.sample_count * sizeof *f->results,
                         cudaMemcpyDeviceToHost, stream);

@@ -126,8 +126,9 @@ static void send_message(void *user, uint32_t router, const wire_message *messag
 static void start(sim_worker *w)
 {
     const sim_config *config = &w->process.world->config;
-    w->decoder = decoder_create(w->engine, &config->kv, config->transfer_timeout_ns,
-                                &(decoder_actions){send_message, w});
+    decoder_actions actions = {.send = send_message, .user = w};
+    sim_guides_offer(&actions);
+    w->decoder = decoder_create(w->engine, &config->kv, config->transfer_timeout_ns, &actions);
 }
 
 static void stop(sim_worker *w)

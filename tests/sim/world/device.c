@@ -174,6 +174,7 @@ static void on_layers(void *user, void *load)
         return;
     }
     draw(w, batch);
+    sim_guides_serve(w, d->steps[0]);
     world->places[w->process.place].prompt_rows += count_prompt_rows(batch);
     finish_step(w);
 }

@@ -137,6 +137,8 @@ typedef struct {
     sim_link *link; /* NULL while it is down. */
 } sim_dialler;
 
+typedef struct sim_guide sim_guide;
+
 struct sim_worker {
     sim_process process; /* First. */
     const sim_seat *seat;
@@ -152,6 +154,7 @@ struct sim_worker {
     sim_pair **pairs; /* By the decode worker's id; any may be NULL. */
     uint32_t pair_limit;
     decoder *decoder;
+    LIST_HEAD(, sim_guide) guides;
     bool is_ticking;
 };
 
@@ -293,6 +296,11 @@ void sim_worker_exit(sim_worker *w);
 void sim_worker_send(void *w, uint32_t router, const wire_message *message);
 void sim_worker_wake(sim_worker *w);
 void sim_worker_on_finished(sim_worker *w, const engine_step *step, uint64_t duration_ns);
+
+/* guides.c */
+
+void sim_guides_offer(decoder_actions *actions);
+void sim_guides_serve(sim_worker *w, const engine_step *step); /* Once it has drawn. */
 
 /* device.c */
 

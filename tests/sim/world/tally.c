@@ -26,6 +26,7 @@ static const char *const names[SIM_HAPPENING_COUNT] = {
     [SIM_FULL_RING] = "waits for a slot",
     [SIM_STEP_AHEAD] = "steps planned ahead",
     [SIM_STEP_ABANDONED] = "steps abandoned",
+    [SIM_MASK_MISSED] = "masks missed",
     [SIM_DROPPED] = "silent workers dropped",
     [SIM_REPLACED] = "links replaced",
     [SIM_RELEASED] = "workers released",

@@ -32,6 +32,7 @@ typedef enum {
     SIM_FULL_RING,
     SIM_STEP_AHEAD,
     SIM_STEP_ABANDONED,
+    SIM_MASK_MISSED,
     /* Members */
     SIM_DROPPED,
     SIM_REPLACED,

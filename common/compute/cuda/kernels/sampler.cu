@@ -38,6 +38,11 @@ struct job {
         return roundup(vocab_size + 4 * howmany(vocab_size, TILE_TOKENS), WARP);
     }
 
+    __device__ cuda_masks masks(uint32_t index) const
+    {
+        return step.masks ? step.masks[first + index] : cuda_masks{CUDA_NO_MASK, CUDA_NO_MASK};
+    }
+
     __device__ workspace row(uint32_t index) const
     {
         size_t n = howmany(vocab_size, TILE_TOKENS);
@@ -71,9 +76,10 @@ __device__ bool is_penalized(const cuda_sample &s)
     return !is_scored(s) && sampling_penalizes(penalties_of(s));
 }
 
-__device__ bool is_adjusted(const cuda_sample &s)
+__device__ bool is_adjusted(const cuda_sample &s, cuda_masks masks)
 {
-    return is_penalized(s) || (!is_scored(s) && s.bias_count);
+    bool has_bans = s.banned_count || masks.filter != CUDA_NO_MASK;
+    return is_penalized(s) || (!is_scored(s) && (s.bias_count || has_bans));
 }
 
 /* The survey */
@@ -111,12 +117,35 @@ __device__ void count_history(const cuda_sample &s, const uint32_t *history, uin
     }
 }
 
+__device__ bool allows(const uint32_t *mask, uint32_t token)
+{
+    return mask[token / 32] >> token % 32 & 1;
+}
+
 __device__ void apply_mask(tile &t, const uint32_t *mask, uint32_t vocab_size, float *logits)
 {
 #pragma unroll
     for (int i = 0; i < LANE_TOKENS; i++)
-        if (t.token(i) < vocab_size && !(mask[t.token(i) / 32] >> t.token(i) % 32 & 1))
+        if (t.token(i) < vocab_size && !allows(mask, t.token(i)))
             logits[t.token(i)] = t.logits[i] = -INFINITY;
+}
+
+/* This and what follows leave alone a logit that is not finite: it must still spoil the row. */
+__device__ void apply_filter(tile &t, const uint32_t *filter)
+{
+#pragma unroll
+    for (int i = 0; i < LANE_TOKENS; i++)
+        if (isfinite(t.logits[i]) && !allows(filter, t.token(i)))
+            t.logits[i] = -INFINITY;
+}
+
+__device__ void apply_bans(tile &t, const uint32_t *banned, uint32_t count)
+{
+    for (const uint32_t *token = banned; token < banned + count; token++) {
+#pragma unroll
+        for (int i = 0; i < LANE_TOKENS; i++)
+            t.logits[i] = t.token(i) == *token && isfinite(t.logits[i]) ? -INFINITY : t.logits[i];
+    }
 }
 
 /* In the list's order, which decides the rounding where a token comes twice. */
@@ -195,11 +224,15 @@ __global__ void __launch_bounds__(SLICE_TOKENS / LANE_TOKENS, 2) survey(job j)
     if (t.index * TILE_TOKENS >= j.vocab_size)
         return;
 
-    if (s.mask != CUDA_NO_MASK)
-        apply_mask(t, j.step.words + s.mask, j.vocab_size, w.logits);
+    const cuda_masks masks = j.masks(blockIdx.y);
+    if (masks.mask != CUDA_NO_MASK)
+        apply_mask(t, j.step.words + masks.mask, j.vocab_size, w.logits);
     if (s.top_count != TOKEN_NO_LOGPROBS)
         take_notes(t, LOG2_E, w.raw);
-    if (is_adjusted(s)) {
+    if (is_adjusted(s, masks)) {
+        if (masks.filter != CUDA_NO_MASK)
+            apply_filter(t, j.step.words + masks.filter);
+        apply_bans(t, j.step.words + s.banned, s.banned_count);
         apply_biases(t, (const token_value *)(j.step.words + s.biases), s.bias_count);
         if (is_penalized(s))
             apply_penalties(t, penalties_of(s), seen);
@@ -359,7 +392,8 @@ __global__ void __launch_bounds__(DECIDE_THREADS, 1) decide(job j)
     token_result *result = &j.step.results[j.first + blockIdx.x];
     if (threadIdx.x == 0)
         *result = {TOKEN_INVALID, 0, 0, 0, {}};
-    tiled_row row = open_row(is_adjusted(s) ? w.adjusted : w.logits, j.vocab_size, w.chosen.peaks,
+    const float *logits = is_adjusted(s, j.masks(blockIdx.x)) ? w.adjusted : w.logits;
+    tiled_row row = open_row(logits, j.vocab_size, w.chosen.peaks,
                              is_drawn(s) ? LOG2_E / s.temperature : LOG2_E);
     if (!isfinite(row.max) || (is_scored(s) && w.logits[s.scored] == -INFINITY))
         return;
