@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "bench/serve/schemas.h"
+
 enum { EXTRA_MAX_VALUES = 1 << 18 };
 
 status load_extra_parse(const char *text, cJSON **extra)
@@ -57,6 +59,8 @@ void load_body_write(const load_plan *plan, const cJSON *extra, uint32_t index, 
         buffer_puts(out, "{\"include_usage\":true}");
     if (t->ignore_eos && member(extra, "ignore_eos", out))
         buffer_puts(out, "true");
+    if (plan->first_schema && member(extra, "response_format", out))
+        load_schema_write(plan->first_schema + index, out);
     if (extra)
         load_extra_append(t->extra_body, out);
     out->data[start] = '{'; /* In place of the first comma. */

@@ -9,6 +9,7 @@
 #include "bench/commands.h"
 #include "bench/serve/http.h"
 #include "bench/serve/report.h"
+#include "bench/serve/schemas.h"
 
 typedef struct {
     load_settings settings;
@@ -185,6 +186,8 @@ static status measure(job *j)
     log_info("sending %u requests, the last due in %.1f s", j->traffic.count,
              clock_seconds(j->traffic.requests[j->traffic.count - 1].due_ns));
     j->plan.progress = f->quiet ? NULL : "requests";
+    if (f->schema_rounds)
+        return load_schemas_compare(&j->plan, f->schema_rounds);
     load_result result;
     TRY(load_run(&j->plan, &result));
     load_report report = {&j->settings, j->model_id, j->tokenizer_id,

@@ -113,6 +113,10 @@ static const option request_flags[] = {
     {"logprobs", "N", NULL, "Log-probabilities for each token of a completion.", TEXT(logprobs)},
     {"extra-body", "JSON", NULL,
      "An object whose members are added to each request, or replace its own.", TEXT(extra_body)},
+    {"compare-schemas", "ROUNDS", NULL,
+     "In place of the report: run the traffic so many times as it is, and as often with a JSON "
+     "schema of its own for each request, and print the ratios.",
+     COUNT(schema_rounds, 1, 1000)},
     {"request-id-prefix", "TEXT", NULL, "X-Request-Id is this and the request's index.",
      TEXT(id_prefix)},
     {0},

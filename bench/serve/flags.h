@@ -31,6 +31,7 @@ typedef struct {
 
     const char *sampling[LOAD_SAMPLING_COUNT]; /* In the order of load_sampling_flags. */
     const char *logprobs, *extra_body, *id_prefix;
+    uint32_t schema_rounds;
 
     const char *metrics, *percentiles, *result_dir, *result_filename, *label;
     option_list goodput, metadata;

@@ -29,7 +29,8 @@ typedef struct {
      * False ends the run as the deadline does. */
     bool (*watch)(void *user, const load_reply *replies, uint32_t count);
     void *user;
-    const char *progress; /* The title of the progress on standard error, or NULL. */
+    const char *progress;  /* The title of the progress on standard error, or NULL. */
+    uint32_t first_schema; /* Unless 0, request i is under load_schema_write(first_schema + i). */
 } load_plan;
 
 typedef struct {
