@@ -121,6 +121,9 @@ static void run(schema_compiler *c, job *j)
     c->depth++;
     grammar_node body = schema_cases(c, &set, case_value, NULL);
     c->depth--;
+    const cJSON *source = set.count ? set.at[set.count - 1]->source : NULL;
+    if (body == GRAMMAR_NOTHING && !c->first_empty && cJSON_IsObject(source))
+        c->first_empty = source;
     if (j->node)
         grammar_define(c->b, j->node, body);
     else
@@ -181,7 +184,8 @@ static status compile(grammar_builder *b, const cJSON *json, unsigned types, gra
         run(&c, j);
     }
     if (schema_spend(&c, 0) && node == GRAMMAR_NOTHING)
-        schema_refuse(&c, NULL, "no %s fits the schema", types == SCHEMA_ANY ? "value" : "object");
+        schema_refuse(&c, c.first_empty, "no %s fits the schema: loosen what conflicts",
+                      types == SCHEMA_ANY ? "value" : "object");
 
     schema_compiler_free(&c);
     if (c.refused)

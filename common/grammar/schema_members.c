@@ -5,8 +5,8 @@
 grammar_node schema_enclose(schema_compiler *c, const char *brackets, grammar_node inside,
                             bool may_be_empty)
 {
-    grammar_node filled = schema_join(c, c->gap, inside, c->gap);
-    return schema_join(c, grammar_literal(c->b, brackets, 1),
+    grammar_node filled = grammar_then(c->b, inside, c->gap);
+    return schema_join(c, grammar_then(c->b, grammar_literal(c->b, brackets, 1), c->gap),
                        may_be_empty ? schema_maybe(c, filled) : filled,
                        grammar_literal(c->b, brackets + 1, 1));
 }

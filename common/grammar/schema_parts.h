@@ -102,6 +102,7 @@ typedef struct {
     grammar_builder *b;
     const cJSON *root;
     bool refused;
+    const cJSON *first_empty; /* The first schema, other than `false`, that nothing fits. */
     uint32_t depth, proof_depth;
     arena memory;
     void *slots;

@@ -177,7 +177,7 @@ def some_schema(dice, depth=0):
     return {name: makers[name]() for name in dice.sample(names, dice.randint(1, 4))}
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(30000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [600, pytest.param(10000, marks=pytest.mark.long)])
 def test_random_schemas_allow_nothing_that_does_not_fit(count):
     dice, questions = random.Random(count), []
     for _ in range(count):

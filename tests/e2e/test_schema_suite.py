@@ -19,7 +19,9 @@ DIALECTS = {"draft7": Draft7Validator, "draft2020-12": Draft202012Validator}
 def check(folder, most_refused, least_accepted):
     if not folder.is_dir():
         pytest.skip(f"needs the JSON Schema Test Suite in {folder}")
-    groups = [group for file in sorted(folder.glob("*.json")) for group in json.loads(file.read_bytes())]
+    groups = [
+        group for file in sorted(folder.glob("*.json")) for group in json.loads(file.read_bytes())
+    ]
     answers = ask_each(
         {
             "schema": group["schema"],
@@ -32,7 +34,7 @@ def check(folder, most_refused, least_accepted):
     for group, answer in zip(groups, answers, strict=True):
         if "refusal" in answer:
             refused += 1
-            if answer["refusal"].startswith("no value"):
+            if "no value fits the schema" in answer["refusal"]:
                 valid += [False for test in group["tests"] if test["valid"]]
             continue
         for test, accepted in zip(group["tests"], answer["accepts"], strict=True):
@@ -52,11 +54,12 @@ def check(folder, most_refused, least_accepted):
 
 
 def test_debians_edition_of_draft_7():
-    check(DEBIAN / "draft7", 1, 0.1)
+    check(DEBIAN / "draft7", 0.31, 0.93)
 
 
 @pytest.mark.parametrize(
-    ("draft", "most_refused", "least_accepted"), [("draft7", 1, 0.1), ("draft2020-12", 1, 0.1)]
+    ("draft", "most_refused", "least_accepted"),
+    [("draft7", 0.26, 0.95), ("draft2020-12", 0.48, 0.92)],
 )
 def test_a_recent_edition(draft, most_refused, least_accepted):
     check(publishers_files("json-schema-test-suite/tests", draft), most_refused, least_accepted)

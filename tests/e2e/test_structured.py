@@ -35,7 +35,9 @@ CLOSING = {"logit_bias": {str(ord(character)): 8 for character in '"}]'}}
 
 
 def json_schema(schema):
-    return {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}}
+    return {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    }
 
 
 def is_order(text):
@@ -104,7 +106,9 @@ def test_a_format_that_cannot_go_on_ends_the_reply_despite_ignore_eos(cluster):
 def test_the_openai_sdk_parses_a_reply(cluster):
     client = openai.OpenAI(base_url=f"{cluster.url}/v1", api_key="none", max_retries=0)
     fields = SAMPLED | {"model": client.models.list().data[0].id, "messages": HELLO}
-    parsed = client.chat.completions.parse(response_format=Order, **fields).choices[0].message.parsed
+    parsed = (
+        client.chat.completions.parse(response_format=Order, **fields).choices[0].message.parsed
+    )
     assert isinstance(parsed, Order)
     with client.chat.completions.stream(response_format=Order, **fields) as stream:
         assert stream.get_final_completion().choices[0].message.parsed == parsed

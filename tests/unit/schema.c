@@ -74,7 +74,7 @@ static void refused(const char *schema, const char *words)
 static void blanks_are_bounded(void **state)
 {
     (void)state;
-    check("{}", "{`a`:[1,2]}|{`a`: [1, 2]}|{ `a`: [ 1 ] }|{\n  `a`: [\n\t\t1\n  ]\n}",
+    check("{}", "{`a`:[1,2]}|{`a`: [1, 2]}|{ `a`: [ ] }|{\n  `a`: [\n\t\t1\n  ]\n}",
           " 1|1 |[  1]|[\n\n1]|[1 ,2]|{`a` :1}|{`a`:  1}|[1,]|[\n                                  "
           "       1]");
 }
@@ -183,7 +183,8 @@ static void refusals_name_the_keyword_and_its_place(void **state)
     refused("{`$ref`:`other.json`}", "must point into this schema");
     refused("{`items`:{`$id`:`a`,`$ref`:`#`}}", "at #/items/$id, '$id'");
     refused("{`anyOf`:[{`$ref`:`#`}]}", "leads back here");
-    refused("{`type`:`integer`,`minimum`:2,`maximum`:1}", "no value fits");
+    refused("{`type`:`array`,`minItems`:1,`items`:{`type`:`integer`,`minimum`:2,`maximum`:1}}",
+            "at #/items, no value fits");
     buffer program = {0};
     assert_int_equal(compile("{`type`:`array`,`minItems`:1,`items`:{`$ref`:`#`}}", &program),
                      STATUS_INVALID);
