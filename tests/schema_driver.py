@@ -11,7 +11,19 @@ from jsonschema.validators import extend, validator_for
 DRIVER = BIN.parent / "tests/schema-driver"
 
 # Naming them makes it an error if jsonschema lacks the package that checks one.
-FORMATS = "date date-time duration email hostname ipv4 ipv6 time uri uri-reference uuid".split()
+FORMATS = [
+    "date",
+    "date-time",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "time",
+    "uri",
+    "uri-reference",
+    "uuid",
+]
 CHECKER = FormatChecker([])
 CHECKER.checkers = {name: Draft202012Validator.FORMAT_CHECKER.checkers[name] for name in FORMATS}
 

@@ -16,10 +16,52 @@ from typing import Annotated, Literal
 
 from pydantic import AnyUrl, ConfigDict, Field, create_model
 
-SUBJECTS = """Invoice Patient Recipe Flight Ticket Article Contract Employee Shipment Lesson Review
-    Incident Property Experiment Meeting Album Claim Repository Survey Itinerary""".split()
-PARTS = "Address Item Contact Step Source Payment Finding Option Period Owner Attachment".split()
-ROLES = "primary billing previous expected final internal local requested estimated".split()
+SUBJECTS = [
+    "Invoice",
+    "Patient",
+    "Recipe",
+    "Flight",
+    "Ticket",
+    "Article",
+    "Contract",
+    "Employee",
+    "Shipment",
+    "Lesson",
+    "Review",
+    "Incident",
+    "Property",
+    "Experiment",
+    "Meeting",
+    "Album",
+    "Claim",
+    "Repository",
+    "Survey",
+    "Itinerary",
+]
+PARTS = [
+    "Address",
+    "Item",
+    "Contact",
+    "Step",
+    "Source",
+    "Payment",
+    "Finding",
+    "Option",
+    "Period",
+    "Owner",
+    "Attachment",
+]
+ROLES = [
+    "primary",
+    "billing",
+    "previous",
+    "expected",
+    "final",
+    "internal",
+    "local",
+    "requested",
+    "estimated",
+]
 NAMES = ["Amber Fields", "North Gate", "Zürich Süd", "Blue Heron", "東京支店", "Route 66"]
 SENTENCES = [
     "The delivery arrived two days late, and one of the boxes was open.",

@@ -14,7 +14,7 @@ static void survey(schema_compiler *c, const cJSON *json, const cJSON *inner_id,
         schema_refuse(c, NULL, "the schema has more than %d JSON values: make it smaller",
                       MAX_VALUES);
     const cJSON *id = json == c->root ? NULL : json_get(json, "$id");
-    if (cJSON_IsString(id) && id->valuestring[0] != '#')
+    if (id && cJSON_IsString(id) && id->valuestring[0] != '#')
         inner_id = id;
     if (inner_id && cJSON_IsString(json_get(json, "$ref")))
         schema_refuse(c, inner_id,
