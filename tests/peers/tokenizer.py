@@ -33,8 +33,9 @@ def hostile_texts(size):
         yield f"{unit!a} again", unit.encode() * (size // len(unit.encode()))
 
 
-def cut(text, size):
-    """The first PARTS parts of that size, less any character that a cut falls in."""
+def cut(text):
+    """Equal parts, less any character that a cut falls in."""
+    size = len(text) // PARTS
     return [text[i * size : (i + 1) * size].decode(errors="ignore") for i in range(PARTS)]
 
 
@@ -73,9 +74,9 @@ def time_peer(call, text, digest):
     return spent_s
 
 
-def compare(folder, calls, name, text, size):
+def compare(folder, calls, name, text):
     """The whole is timed against its own parts, so that both sizes have the same kind of text."""
-    parts = cut(text, size)
+    parts = cut(text)
     *ours, whole = time_baton(folder, [*parts, "".join(parts)])
     theirs_s = [
         min(time_peer(call, part, timing["sha256"]) for call in calls)
@@ -87,7 +88,8 @@ def compare(folder, calls, name, text, size):
     our_s, their_s = statistics.mean(ours_s), statistics.mean(theirs_s)
     least = min(map(operator.truediv, theirs_s, ours_s))
     print(
-        f"{name:<20} {our_s * 1e3:8.1f} {their_s * 1e3:8.1f} {their_s / our_s:7.2f} {least:7.2f}"
+        f"{name:<20} {len(text) // PARTS:8} {our_s * 1e3:8.1f} {their_s * 1e3:8.1f}"
+        f" {their_s / our_s:7.2f} {least:7.2f}"
         f" {whole['median_s'] * 1e3:10.1f} {whole['median_s'] / our_s:7.1f}",
         flush=True,
     )
@@ -101,24 +103,24 @@ def main():
     parser.add_argument("--bytes", type=int, default=10**6, help="of each of the ten parts")
     arguments = parser.parse_args()
     size = arguments.bytes
-    texts = [(path.name, path.read_bytes()) for path in arguments.files]
+    texts = [(path.name, path.read_bytes()[: PARTS * size]) for path in arguments.files]
     for name, text in texts:
         if len(text) < PARTS * size:
             parser.error(f"{name} has under {PARTS * size} bytes; add text, or lower --bytes")
     if arguments.hostile:
-        texts += hostile_texts(PARTS * size)
+        texts += hostile_texts(PARTS * size // 5)  # They are slower, for both.
     if not texts:
         parser.error("name a FILE, or give --hostile")
 
     print(f"{arguments.tokenizer}, beside tokenizers {tokenizers.__version__}. CPU time in ms.")
-    print(f"{f'{size:,} bytes of':<20}    baton     peer   ratio   least  ten times  growth")
+    print(f"{'text':<20}    bytes    baton     peer   ratio   least  ten times  growth")
     source = arguments.tokenizer.read_bytes()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tokenizer.json")
         path.write_bytes(lzma.decompress(source) if arguments.tokenizer.suffix == ".xz" else source)
         calls = peer_calls(path)
         for name, text in texts:
-            compare(path.parent, calls, name, text, size)
+            compare(path.parent, calls, name, text)
 
 
 if __name__ == "__main__":
