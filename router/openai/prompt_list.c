@@ -42,7 +42,7 @@ void openai_prompt_list_blame(const openai_request *r, size_t index, openai_erro
 static const cJSON *count_prompts(openai_request *r, const cJSON *body, openai_error *error)
 {
     const cJSON *value = r->chat ? NULL : json_get(body, "prompt");
-    const cJSON *first = cJSON_IsArray(value) ? value->child : NULL;
+    const cJSON *first = value && cJSON_IsArray(value) ? value->child : NULL;
     bool is_batch = (cJSON_IsString(first) || cJSON_IsArray(first)) &&
                     openai_has_at_most(value, OPENAI_MAX_PROMPTS, "prompt", error);
     r->prompt_count = is_batch ? cJSON_GetArraySize(value) : 1;

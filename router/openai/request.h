@@ -15,27 +15,25 @@ enum {
 
 typedef struct {
     const openai_model *model;
-    bool chat;
     char *id; /* From `request_id`, or NULL. */
     openai_prompt *prompts;
     size_t prompt_count;
-    size_t choice_count;  /* For each prompt: `n`. */
-    token_request tokens; /* Of the first choice. It points into this request. */
-    bool has_seed;
+    size_t choice_count;   /* For each prompt: `n`. */
+    token_request tokens;  /* Of the first choice. It points into this request. */
     cluster_limits limits; /* That it was last fitted to. */
 
+    uint32_t wanted_tokens;   /* asked_tokens, or else the default. */
     int64_t asked_tokens;     /* The client's max_tokens, or -1. */
-    uint32_t wanted_tokens;   /* That, or the default. */
     const char *length_field; /* The name that the client gives it by. */
     token_list stop_ids;      /* The client's, and after them the model's EOS ids. */
     size_t asked_stop_count;
-    bool ignore_eos;
 
     openai_rules rules;
     openai_steering steering;
 
     buffer *stops;
     size_t stop_count;
+    bool chat, has_seed, ignore_eos;
     bool keep_stop, skip_special;
     bool echo;               /* Of a completion's prompt. */
     buffer lead;             /* What a chat's echo puts before the reply. */
