@@ -172,7 +172,7 @@ static grammar_node spell(speller *s, uint32_t base, uint32_t first_byte, uint32
         uint32_t first = (run.first - base) >> shift, last = first, start = base + (first << shift);
         uint32_t whole_count = (MIN(run.last + 1, end) - start) >> shift;
         grammar_node tail = GRAMMAR_EMPTY;
-        if (run.first == start && whole_count) {
+        if (tail_count == 0 || (run.first == start && whole_count)) {
             last += whole_count - 1;
             for (uint32_t i = 0; i < tail_count; i++)
                 tail = grammar_then(b, grammar_byte_range(b, 0x80, 0xbf), tail);

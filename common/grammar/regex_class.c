@@ -184,7 +184,7 @@ static status read_set(regex_reader *r, charset *set)
         charset_negate(set);
         return STATUS_OK;
     }
-    uint32_t c;
+    uint32_t c = WHOLE_CLASS;
     TRY(read_member(r, false, set, &c));
     add_range(r, set, c, c);
     return STATUS_OK;
