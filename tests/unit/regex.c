@@ -8,6 +8,7 @@
 
 #include <cmocka.h>
 #include <pcre2.h>
+#include <stdio.h>
 
 #include "base/json.h"
 #include "base/mem.h"
@@ -281,6 +282,33 @@ static void random_patterns_agree_with_pcre2(void **state)
     assert_in_range(counts.too_hard, 0, ROUND_COUNT / 50);
 }
 
+/* The matcher joins such alternatives, which must add no text. */
+static void alternatives_that_differ_in_counts_keep_their_gaps(void **state)
+{
+    (void)state;
+    dice d = {1};
+    for (int round = 0; round < 200; round++) {
+        buffer pattern = {0}, program = {0};
+        bool expected[7][7] = {0};
+        for (int i = 0; i < 3; i++) {
+            uint32_t a = dice_below(&d, 5), last_a = a + dice_below(&d, 2);
+            uint32_t b = dice_between(&d, 2, 3), last_b = b + dice_below(&d, 2);
+            buffer_printf(&pattern, "%sxa{%u,%u}b{%u,%u}", i ? "|" : "", a, last_a, b, last_b);
+            for (; a <= last_a; a++)
+                expected[a][b] = expected[a][last_b] = true;
+        }
+        assert_int_equal(compile(pattern.data, GRAMMAR_REGEX_WHOLE, &program), STATUS_OK);
+        for (int i = 0; i < 7 * 7; i++) {
+            char text[16];
+            snprintf(text, sizeof text, "x%.*s%.*s", i / 7, "aaaaaa", i % 7, "bbbbbb");
+            if (has(&program, GRAMMAR_REGEX_WHOLE, text) != expected[i / 7][i % 7])
+                fail_msg("%s on %s", pattern.data, text);
+        }
+        buffer_free(&pattern);
+        buffer_free(&program);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +316,7 @@ int main(void)
         cmocka_unit_test(what_is_refused_is_named),
         cmocka_unit_test(large_patterns_are_refused),
         cmocka_unit_test(random_patterns_agree_with_pcre2),
+        cmocka_unit_test(alternatives_that_differ_in_counts_keep_their_gaps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
