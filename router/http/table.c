@@ -73,6 +73,17 @@ static void get_load(const http_site *site, const char *rest, buffer *body, open
     buffer_printf(body, "{\"server_load\":%zu}", site->backend.call_count);
 }
 
+static void write_optional(const char *name, const char *text, size_t size, buffer *json)
+{
+    buffer_printf(json, "\"%s\":", name);
+    if (size)
+        json_write_string(json, text, size);
+    else
+        buffer_puts(json, "null");
+    buffer_putc(json, ',');
+}
+
+/* lm_eval renders the template itself. */
 static void get_tokenizer(const http_site *site, const char *rest, buffer *body,
                           openai_error *error)
 {
@@ -81,16 +92,13 @@ static void get_tokenizer(const http_site *site, const char *rest, buffer *body,
     const openai_model *model = site->backend.model;
     buffer_putc(body, '{');
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        buffer_printf(body, "\"%s\":", roles[i]);
         size_t size;
         const char *text =
             tokenizer_bytes(model->tokenizer, tokenizer_role(model->tokenizer, roles[i]), &size);
-        if (size)
-            json_write_string(body, text, size);
-        else
-            buffer_puts(body, "null");
-        buffer_putc(body, ',');
+        write_optional(roles[i], text, size, body);
     }
+    buffer source = model->template ? *chat_template_source(model->template) : (buffer){0};
+    write_optional("chat_template", source.data, source.size, body);
     openai_model_write_length(model, cluster_get_limits(site->backend.workers), body);
     buffer_putc(body, '}');
 }
@@ -118,7 +126,8 @@ const http_route_row HTTP_ROUTES[] = {
      .kind = HTTP_CALL_TOKENIZE},
     {"/detokenize", "Turn tokens into text", "DetokenizeRequest", "Text",
      .kind = HTTP_CALL_DETOKENIZE},
-    {"/tokenizer_info", "Name the special tokens", .reply = "Tokenizer", .get = get_tokenizer},
+    {"/tokenizer_info", "Give the special tokens and the chat template", .reply = "Tokenizer",
+     .get = get_tokenizer},
     {"/v1/models", "List the served names", .reply = "ModelList", .get = get_models},
     {"/v1/models/", "Describe the model", .reply = "Model", .get = get_model},
     {"/version", "Give the version", .reply = "Version", .get = get_version,

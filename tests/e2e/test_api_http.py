@@ -178,12 +178,12 @@ def test_a_full_queue_is_429(server):
         for metric, count in ((RUNNING, 1), (WAITING, 1), (WAITING, 2)):
             streams.callback(server.stream(**ENDLESS).close)
             wait_metric(server, metric, count)
-        assert server.get("/load").json == {"server_load": 3}
+        wait_for(lambda: server.get("/load").json == {"server_load": 3}, "a load of 3")
         response = server.post(CHAT, {"messages": HELLO, "stream": True})
         assert refusal(response, 429)["type"] == "RateLimitError"
         assert int(response.headers["Retry-After"]) > 0
     server.wait_clean()
-    assert server.get("/load").json == {"server_load": 0}
+    wait_for(lambda: server.get("/load").json == {"server_load": 0}, "a load of 0")
 
 
 def resident_bytes(process):

@@ -268,6 +268,12 @@ def test_a_refusal_names_the_clients_field(server, param, fields, words):
     assert words in error["message"]
 
 
+def test_truncation_keeps_what_fits(talker):
+    with serve(talker, "--max-model-len=64") as server:
+        reply = server.call(RESPONSES, input="x" * 99, truncation="auto", max_output_tokens=4)
+    assert (reply["usage"]["input_tokens"], reply["truncation"]) == (60, "auto")
+
+
 def test_nothing_is_stored(server):
     with pytest.raises(openai.NotFoundError, match="previous_response_id"):
         openai_client(server).responses.create(model="m", input="x", previous_response_id="resp_1")

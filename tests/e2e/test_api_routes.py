@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from api import CHAT, HELLO, forced, refusal
-from checkpoints import AB, CD
+from checkpoints import AB, CD, CHAT_TEMPLATE
 from harness import Cluster, router
 from jsonschema import Draft202012Validator
 from sdks import MESSAGES
@@ -97,13 +97,10 @@ def test_invocations_takes_either_body(server):
     assert choice(prompt="x")["text"] == choice(messages=HELLO)["message"]["content"] == "abcd"
 
 
-def test_tokenizer_info_names_the_special_tokens(server):
+def test_tokenizer_info_has_what_lm_eval_reads(server):
     info = server.get("/tokenizer_info", KEY).json
-    assert (info["eos_token"], info["unk_token"], info["max_model_len"]) == (
-        "<|im_end|>",
-        None,
-        4096,
-    )
+    assert (info["eos_token"], info["unk_token"]) == ("<|im_end|>", None)
+    assert (info["chat_template"], info["max_model_len"]) == (CHAT_TEMPLATE, 4096)
 
 
 def preflight(server, origin=SITE, method="POST", headers="authorization, content-type"):

@@ -63,7 +63,7 @@ static void write_head(const dialect_reply *r, const char *state, buffer *json)
     buffer_printf(json,
                   ",\"object\":\"response\",\"created_at\":%lld,\"status\":\"%s\","
                   "\"background\":false,\"store\":false,\"previous_response_id\":null,"
-                  "\"truncation\":\"disabled\",\"temperature\":",
+                  "\"temperature\":",
                   (long long)r->created, state);
     const token_sampling *sampling = &r->choice->request->tokens.sampling;
     json_write_float(json, sampling->temperature);
@@ -219,6 +219,7 @@ static void on_fail(dialect_reply *r, const openai_error *error, buffer *events)
 static const dialect_name NAMES[] = {
     {"messages", "input"},
     {"max_tokens", "max_output_tokens"},
+    {"truncate_prompt_tokens", "truncation"},
     {"response_format", "text.format"},
     {"reasoning_effort", "reasoning.effort"},
     {0},

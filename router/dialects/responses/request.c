@@ -188,10 +188,15 @@ static void write_echo(const cJSON *body, buffer *echo, openai_error *error)
     static const struct {
         const char *name, *fallback;
     } fields[] = {
-        {"instructions", "null"},    {"max_output_tokens", "null"},
-        {"metadata", "{}"},          {"parallel_tool_calls", "true"},
-        {"reasoning", "null"},       {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"tool_choice", "\"auto\""}, {"tools", "[]"},
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"metadata", "{}"},
+        {"parallel_tool_calls", "true"},
+        {"reasoning", "null"},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"tool_choice", "\"auto\""},
+        {"tools", "[]"},
+        {"truncation", "\"disabled\""},
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         buffer_printf(echo, ",\"%s\":", fields[i].name);
@@ -219,6 +224,8 @@ void responses_translate(const cJSON *body, cJSON *chat, dialect_reply *reply, o
     dialect_set_format(chat, json_get(text, "format"), "text.format", error);
     dialect_put(chat, "max_tokens", json_get(body, "max_output_tokens"));
     dialect_copy_all(body, (const char *const[]){"stop", "parallel_tool_calls", NULL}, chat);
+    if (strcmp(dialect_word(body, "truncation"), "auto") == 0)
+        cJSON_AddNumberToObject(chat, "truncate_prompt_tokens", -1);
     openai_field(body, "metadata", cJSON_Object, error);
     write_echo(body, &reply->echo, error);
 }
