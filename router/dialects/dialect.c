@@ -81,7 +81,8 @@ static openai_error rename_field(const openai_error *error, const dialect_name *
         }
     }
     openai_error renamed = {0};
-    openai_refuse(&renamed, error->code, name->own, "%s", buffer_text(&message));
+    const char *param = strcmp(error->param, name->chat) == 0 ? name->own : error->param;
+    openai_refuse(&renamed, error->code, param, "%s", buffer_text(&message));
     buffer_free(&message);
     return renamed;
 }
@@ -93,8 +94,7 @@ void dialect_write_error(const dialect *d, const openai_error *error, buffer *js
         return;
     }
     openai_error own = *error;
-    for (const dialect_name *name = d->names; name->chat && error->param; name++)
-        if (strcmp(error->param, name->chat) == 0)
-            own = rename_field(error, name);
+    for (const dialect_name *name = d->names; name->chat && own.param; name++)
+        own = rename_field(&own, name);
     d->write_error(&own, json);
 }

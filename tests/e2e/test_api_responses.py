@@ -242,6 +242,7 @@ WIDE_CALL = BROKEN_CALL | {"arguments": str([0] * 100_000)}
         ("input", {"input": [{"type": "function_call_output"}]}, "input[0].call_id"),
         ("input", {"input": "x" * 5000, "stream": True}, "Shorten 'input'"),
         ("max_output_tokens", {"max_output_tokens": 0}, "'max_output_tokens' must be"),
+        ("truncation", {"truncation": "auto", "max_output_tokens": 9999}, "Reduce 'max_output_"),
         ("temperature", {"temperature": 3}, "from 0 to 2"),
         (
             "tools",
