@@ -7,11 +7,12 @@ import shutil
 from dataclasses import dataclass, field
 
 import jsonschema
-import openai
 from checkpoints import ABSENT, make_config, write_json
-from harness import DEADLINE_S, publishers_files
+from harness import publishers_files
+from sdks import openai_client
 
 ASK = [{"role": "user", "content": "Hello"}]
+sdk = functools.cache(openai_client)  # Making one is slow.
 
 
 @dataclass
@@ -20,13 +21,6 @@ class Said:
     reasoning: str = ""
     calls: list = field(default_factory=list)  # Of (name, arguments).
     finish: str = "stop"
-
-
-@functools.cache
-def sdk(server):
-    return openai.OpenAI(
-        base_url=f"{server.url}/v1", api_key="-", max_retries=0, timeout=DEADLINE_S
-    )
 
 
 def create(server, messages=ASK, stream=False, **fields):
