@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 from chats import create, tool, whole
-from checkpoints import IM_END, write_checkpoint
+from checkpoints import IM_END, make_config, make_tensors, write_checkpoint, write_weights
 from harness import serve
 from scripted import END_THINK, TOOL_CALL, write_talker
 
@@ -28,15 +28,24 @@ SCHEMAS = {
     "now": None,
 }
 TOOLS = [tool(name, schema) for name, schema in SCHEMAS.items()]
+STRICT = [tool(name, schema, strict=True) for name, schema in SCHEMAS.items()]
 NAMED = {"type": "function", "function": {"name": "pick"}}
 FORMAT = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "boolean"}}}
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 AUTO = "--enable-auto-tool-choice", "--tool-call-parser"
 
 
+def flattened(model):
+    """With logits so close together, a test's biases alone decide the odds."""
+    tensors = make_tensors(make_config())
+    tensors["lm_head.weight"] *= 0.02
+    write_weights(model, tensors)
+    return model
+
+
 @pytest.fixture(scope="module")
 def talker(tmp_path_factory):
-    return write_talker(tmp_path_factory.mktemp("talker"))
+    return flattened(write_talker(tmp_path_factory.mktemp("talker")))
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +56,8 @@ def hermes(talker):
 
 def sample(server, bias=None, **fields):
     """Sixteen replies that ended by themselves, and whose calls fit. The biases keep them short."""
-    bias = {END_THINK: 5, IM_END: 5} | (bias or {})
-    fields = {"tools": TOOLS, "logit_bias": bias, "max_tokens": 3000, "temperature": 2} | fields
+    bias = {END_THINK: 3, IM_END: 3} | (bias or {})
+    fields = {"tools": TOOLS, "logit_bias": bias, "max_tokens": 3000} | fields
     replies = [whole(choice) for choice in create(server, n=16, seed=1, **fields).choices]
     for said in replies:
         assert said.finish != "length"
@@ -87,8 +96,7 @@ def test_required_calls_may_be_many_or_one(hermes):
 
 
 def test_with_a_format_a_reply_is_in_it_or_is_calls(hermes):
-    strict = [tool(name, schema, strict=True) for name, schema in SCHEMAS.items()]
-    replies = sample(hermes, tools=strict, response_format=FORMAT)
+    replies = sample(hermes, tools=STRICT, response_format=FORMAT)
     assert {(said.content, bool(said.calls)) for said in replies} == {
         ("true", False),
         ("false", False),
@@ -98,14 +106,16 @@ def test_with_a_format_a_reply_is_in_it_or_is_calls(hermes):
 
 
 def test_a_strict_tool_fits_when_the_model_chooses_to_call_it(hermes):
-    strict = [tool(name, schema, strict=True) for name, schema in SCHEMAS.items()]
-    replies = sample(hermes, {TOOL_CALL: 5}, tools=strict, **THINKING_OFF)
+    replies = sample(hermes, {TOOL_CALL: 3}, tools=STRICT, **THINKING_OFF)
     assert any(said.calls and said.content for said in replies)
     assert any(not said.calls for said in replies)
     assert not any("<tool_call>" in said.content for said in replies)
 
 
-@pytest.mark.parametrize("style", [None, "deepseek_v3", "deepseek_v31", "llama3_json"])
+@pytest.mark.parametrize(
+    "style",
+    [None, "deepseek_v3", pytest.param("deepseek_v31", marks=pytest.mark.long), "llama3_json"],
+)
 def test_in_each_other_syntax(talker, style):
     with serve(talker, "--split", "always", *([*AUTO, style] if style else [])) as server:
         check_required(server)
@@ -116,8 +126,18 @@ def test_when_no_one_token_ends_the_reasoning(tmp_path):
     """The biases rank the tag's letters, and the penalty sinks each once it has been said."""
     bias = {ord(letter): 100 - 10 * place for place, letter in enumerate("</think>")}
     fields = {"temperature": 0, "repetition_penalty": 1000, "max_tokens": 200}
-    model = write_checkpoint(tmp_path, seed=1)
+    model = flattened(write_checkpoint(tmp_path))
     with serve(model, "--reasoning-parser", "deepseek_r1", "--chat-template", "{{ 0 }}") as server:
         reply = create(server, tools=TOOLS, tool_choice=NAMED, logit_bias=bias, **fields)
     ((name, arguments),) = whole(reply.choices[0]).calls
     jsonschema.validate(json.loads(arguments), SCHEMAS[name])
+
+
+def test_a_strict_tool_in_a_syntax_without_markers(talker):
+    with serve(talker, *AUTO, "llama3_json") as server:
+        replies = sample(server, {ord("{"): 6, ord("}"): 3}, tools=STRICT)
+    assert {(bool(said.content), bool(said.calls)) for said in replies} >= {
+        (True, False),
+        (False, True),
+    }
+    assert not any(said.content.lstrip(" \n\r\t").startswith("{") for said in replies)
