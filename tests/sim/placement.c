@@ -23,7 +23,7 @@ typedef struct {
     uint32_t worker_count, request_count;
 } settings;
 
-#define FIELD(name) offsetof(settings, name)
+#define FIELD(name) .offset = offsetof(settings, name)
 
 static const option flags[] = {
     {"workers", "N", "1000", "Half of them are of each kind.", OPTION_COUNT, FIELD(worker_count), 2,

@@ -22,7 +22,7 @@ typedef struct {
     bool checks;
 } settings;
 
-#define FIELD(name) offsetof(settings, name)
+#define FIELD(name) .offset = offsetof(settings, name)
 
 static const option flags[] = {
     {"prefill", "N", "8", "Prefill workers.", OPTION_COUNT, FIELD(prefill_count), 1, 256},

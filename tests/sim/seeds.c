@@ -21,7 +21,7 @@ typedef struct {
     bool is_traced;
 } settings;
 
-#define FIELD(name) offsetof(settings, name)
+#define FIELD(name) .offset = offsetof(settings, name)
 
 static const option flags[] = {
     {"first", "SEED", "1", "The first seed.", OPTION_COUNT, FIELD(first), 0, INT32_MAX},
