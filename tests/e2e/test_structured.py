@@ -4,12 +4,12 @@ import json
 import re
 from typing import Annotated, Literal
 
-import openai
 import pytest
 from api import CHAT, COMPLETIONS, HELLO, RESUMED, both_ways, refusal
 from control_relay import TOKEN
 from pydantic import BaseModel, Field
 from schema_driver import assert_fit
+from sdks import openai_client
 from test_resume import content, mortals
 from workloads import plain_server
 
@@ -104,7 +104,7 @@ def test_a_format_that_cannot_go_on_ends_the_reply_despite_ignore_eos(cluster):
 
 
 def test_the_openai_sdk_parses_a_reply(cluster):
-    client = openai.OpenAI(base_url=f"{cluster.url}/v1", api_key="none", max_retries=0)
+    client = openai_client(cluster)
     fields = SAMPLED | {"model": client.models.list().data[0].id, "messages": HELLO}
     parsed = (
         client.chat.completions.parse(response_format=Order, **fields).choices[0].message.parsed
