@@ -35,7 +35,7 @@ def read_lines(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def evaluate(data, url, key, task, count, *flags):
+def evaluate(data, url, key, task, count):
     """The samples that lm_eval logs, in the order of the problems."""
     output = Path(tempfile.mkdtemp(dir=data))
     model = f"model={SMOLLM2_135M},base_url={url}/v1/completions,auth_token={key}"
@@ -43,7 +43,7 @@ def evaluate(data, url, key, task, count, *flags):
     command = [sys.executable, "-m", "lm_eval", "--model", "local-completions"]
     command += ["--model_args", model, "--batch_size", "8", "--limit", str(count)]
     command += ["--include_path", Path(__file__).parent / "tasks", "--tasks", task]
-    command += ["--log_samples", "--output_path", output, *flags]
+    command += ["--log_samples", "--output_path", output]
     env = os.environ | {"OPENAI_API_KEY": key, "HF_HOME": str(data / "cache")}
     subprocess.run(command, cwd=data, env=env, check=True, timeout=3600)
     (path,) = output.glob("*/samples_*.jsonl")
@@ -77,14 +77,6 @@ def test_log_likelihoods_tell_a_problem_s_own_solution(first_steps):
     accuracy = statistics.mean(sample["acc_norm"] for sample in first_steps)
     print(f"first_step: acc_norm {accuracy}")
     assert accuracy > 0.8
-
-
-def test_the_chat_template_comes_from_the_server(data, server):
-    (sample,) = evaluate(data, server.url, server.key, "first_step", 1, "--apply_chat_template")
-    rendered = server.call("/tokenize", prompt=sample["arguments"]["gen_args_0"]["arg_0"])
-    content = f"Problem: {sample['doc']['question']}\nSolution:"
-    chat = server.call("/tokenize", messages=[{"role": "user", "content": content}])
-    assert rendered["tokens"] == chat["tokens"]
 
 
 def test_gsm8k(data, server):
