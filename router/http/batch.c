@@ -34,14 +34,6 @@ struct http_batch {
 
 static bool on_output(void *user, const cluster_output *output);
 
-static size_t size_of(const token_request *job)
-{
-    const token_rules *rules = &job->rules;
-    size_t id_count = (size_t)job->prompt_count + rules->allowed_count + rules->bad_count;
-    return id_count * sizeof(uint32_t) + job->sampling.bias_count * sizeof(token_value) +
-           rules->grammar_bytes;
-}
-
 /* Only the very first can be refused. */
 static status submit(http_batch *b, cluster_sequel which)
 {
@@ -58,7 +50,7 @@ static status submit(http_batch *b, cluster_sequel which)
     else
         c->request = cluster_submit_sequel(b->workers, &order, which, clock_now_ns());
     free(name);
-    c->waiting_bytes = size_of(&job);
+    c->waiting_bytes = job.prompt_count * sizeof *job.tokens + openai_request_rule_bytes(request);
     b->waiting_bytes += c->waiting_bytes;
     b->waiting_count++;
     return result;

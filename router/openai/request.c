@@ -7,7 +7,7 @@
 #include "router/openai/prompt_list.h"
 #include "router/openai/unsupported.h"
 
-enum { COMPLETION_DEFAULT_TOKENS = 16 };
+enum { MAX_RULE_COPY_BYTES = 256 << 20, COMPLETION_DEFAULT_TOKENS = 16 };
 
 static void read_stop_strings(openai_request *r, const cJSON *body, openai_error *error)
 {
@@ -67,11 +67,9 @@ static void read_sampling(openai_request *r, const cJSON *body, openai_error *er
     *sampling = r->model->sampling;
     openai_field_sampling(body, sampling, error);
     sampling->top_count = read_top_count(r, body, error);
-    r->has_seed = json_get(body, "seed");
-    if (r->has_seed)
-        sampling->seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0, error);
-    else
-        sampling->seed = openai_model_draw_seed(r->model);
+    int64_t seed = openai_field_integer(body, "seed", INT64_MIN, INT64_MAX, -1, error);
+    r->has_seed = seed != -1;
+    sampling->seed = r->has_seed ? (uint64_t)seed : openai_model_draw_seed(r->model);
 }
 
 static void read_salt(openai_request *r, const cJSON *body, openai_error *error)
@@ -156,6 +154,24 @@ static void read_lead(openai_request *r, const cJSON *body, openai_error *error)
         json_append_bytes(&r->lead, json_get(last, "content")->valuestring);
 }
 
+size_t openai_request_rule_bytes(const openai_request *r)
+{
+    const token_rules *rules = &r->tokens.rules;
+    return ((size_t)rules->allowed_count + rules->bad_count) * sizeof(uint32_t) +
+           r->tokens.sampling.bias_count * sizeof(token_value) + rules->grammar_bytes;
+}
+
+/* Each choice carries its own copy of them to its worker. */
+static void check_rule_copies(const openai_request *r, openai_error *error)
+{
+    size_t size = openai_request_rule_bytes(r);
+    if (size * openai_request_count(r) > MAX_RULE_COPY_BYTES)
+        openai_refuse(error, 400, r->choice_count > 1 ? "n" : "prompt",
+                      "Each of the %zu choices has %zu bytes of format, tools, biases and allowed "
+                      "or bad tokens, and the limit is %d MiB in all. Split the request.",
+                      openai_request_count(r), size, MAX_RULE_COPY_BYTES >> 20);
+}
+
 openai_request *openai_request_create(const openai_model *model, cJSON *body, bool chat,
                                       cluster_limits workers, openai_error *error)
 {
@@ -177,6 +193,7 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     openai_prompt_list_check_repeats(r, error);
     openai_steering_read(model, body, chat ? r->prompts : NULL, &r->steering, &r->tokens.rules,
                          error);
+    check_rule_copies(r, error);
     if (!error->code)
         openai_request_fit(r, workers, error);
     if (!error->code)

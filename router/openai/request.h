@@ -62,6 +62,9 @@ static inline size_t openai_request_count(const openai_request *request)
  * request. Only a prompt's first choice scores it. */
 token_request openai_request_choice(const openai_request *request, size_t index);
 
+/* What steers a choice, as it travels: biases, allowed and bad tokens, and the grammar. */
+size_t openai_request_rule_bytes(const openai_request *request);
+
 void openai_refuse_not_ready(openai_error *error);
 
 #endif

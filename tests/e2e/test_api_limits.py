@@ -62,6 +62,7 @@ LIMITS = {
     "stop ids": ("stop_token_ids", 1024, lambda k: {"stop_token_ids": [0] * k}),
     "biases": ("logit_bias", 16_384, lambda k: {"logit_bias": dict.fromkeys(range(k), 1)}),
     "allowed ids": ("allowed_token_ids", 262_144, lambda k: {"allowed_token_ids": [0] * k}),
+    "copies": ("prompt", 256, lambda k: {"prompt": ["x"] * k, "allowed_token_ids": [0] * 262_144}),
     "bad words": ("bad_words", 4096, lambda k: {"bad_words": ["x"] * k}),
     "a bad word": ("bad_words", 1024, lambda k: {"bad_words": ["x" * k]}),
     "bad words' tokens": ("bad_words", 64, lambda k: {"bad_words": ["x" * 1023] * k}),

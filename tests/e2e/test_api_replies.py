@@ -177,7 +177,7 @@ def test_every_bit_of_a_seed_counts(server):
         reply = server.answer(prompt="x", temperature=2, max_tokens=24, ignore_eos=True, seed=seed)
         return tuple(reply["token_ids"])
 
-    seeds = [2**53, 2**53 + 1, 2**63 - 1, -(2**63), -1, 0, None, None]
+    seeds = [2**53, 2**53 + 1, 2**63 - 1, -(2**63), -2, 0, None, None, -1, -1]
     assert len({draw(seed) for seed in seeds}) == len(seeds)
     assert draw(2**53 + 1) == draw(2**53 + 1)
 
