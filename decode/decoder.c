@@ -331,12 +331,14 @@ void decoder_on_event(decoder *d, const engine_event *event)
         d->actions.feed_guide(j->guide, event->result->token);
 }
 
-void decoder_on_guided(decoder *d, job *j, token_finish finish, const char *reason)
+void decoder_on_guided(decoder *d, job *j, token_finish finish, const char *reason,
+                       bool is_requests_fault)
 {
     if (finish == TOKEN_FINISH_NONE) {
         engine_resume(d->engine, j->sequence, j->sequence->computed_count);
     } else {
-        reply(d, j, (wire_message){.kind = WIRE_ENDED, .ended = {finish, reason}});
+        reply(d, j,
+              (wire_message){.kind = WIRE_ENDED, .ended = {finish, reason, is_requests_fault}});
         cancel(d, j);
     }
 }

@@ -42,7 +42,8 @@ void decoder_on_router_lost(decoder *d, uint32_t router);
 void decoder_on_event(decoder *d, const engine_event *event);
 
 /* With TOKEN_FINISH_NONE the job's next masks are there. Otherwise it has no next token. */
-void decoder_on_guided(decoder *d, decoder_job *job, token_finish finish, const char *reason);
+void decoder_on_guided(decoder *d, decoder_job *job, token_finish finish, const char *reason,
+                       bool is_requests_fault);
 
 /* NULL for a frame that is to be dropped. Otherwise it is to be unpacked into *span, and then
  * decoder_on_unpacked must follow, with the frame as the device left it, or NULL if it did not. */

@@ -29,10 +29,11 @@ static void *open_guide(void *user, const token_request *request, decoder_job *j
     return worker_guide_open(((decoded *)user)->guides, request, job);
 }
 
-static void on_guided(void *user, void *job, token_finish finish, const char *reason)
+static void on_guided(void *user, void *job, token_finish finish, const char *reason,
+                      bool is_requests_fault)
 {
     decoded *self = user;
-    decoder_on_guided(self->decoder, job, finish, reason);
+    decoder_on_guided(self->decoder, job, finish, reason, is_requests_fault);
     worker_wake(self->worker);
 }
 

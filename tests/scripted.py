@@ -172,7 +172,7 @@ class Scripted(Cluster):
             yield _message(TOKEN, len(request.tokens) + i, token, 0, 1, b"", finish, about=about)
             if finish:
                 return
-        yield _message(ENDED, ERROR, "the script has run out", about=about)
+        yield _message(ENDED, ERROR, "the script has run out", 0, about=about)
 
 
 @contextmanager

@@ -33,6 +33,8 @@ const cJSON *json_get(const cJSON *object, const char *key);
 /* Copies each member of `changes`, which may be NULL, over the object's member of that name. */
 void json_update(cJSON *object, const cJSON *changes);
 
+size_t json_count_values(const cJSON *value); /* Itself included. */
+
 /* True for a whole number that fits, however it is spelled: 3, 3.0, 3e0. */
 bool json_to_int64(const cJSON *node, int64_t *value);
 

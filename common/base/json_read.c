@@ -127,6 +127,14 @@ void json_update(cJSON *object, const cJSON *changes)
     }
 }
 
+size_t json_count_values(const cJSON *value)
+{
+    size_t count = 1;
+    for (const cJSON *item = value->child; item; item = item->next)
+        count += json_count_values(item);
+    return count;
+}
+
 bool json_to_int64(const cJSON *node, int64_t *value)
 {
     if (!cJSON_IsNumber(node))

@@ -26,6 +26,11 @@ static bool takes_several(const option *row)
 static status take_model(parser *p, const char *word)
 {
     const char **model = p->command->model;
+    if ((!model || *model) && p->typed_count && p->typed[p->typed_count - 1].row->is_secret)
+        return FAIL(
+            STATUS_INVALID,
+            "there is an unexpected word after --%s; for several values, write it without =",
+            p->typed[p->typed_count - 1].row->name);
     if (!model)
         return FAIL(STATUS_INVALID, "unexpected word '%s'; a flag starts with --", word);
     if (*model)
@@ -88,6 +93,12 @@ static status take_flag(parser *p, const char *word)
     bool is_short = isalpha((uint8_t)word[1]) && !strchr(word, '.');
     size_t size = strcspn(word, is_short ? "=0123456789" : "=");
     const char *attached = word[size] ? word + size + (word[size] == '=') : NULL;
+    size_t name_size = strcspn(word, " \t:");
+    if (name_size < size) /* What follows may be a key, so it is not shown. */
+        return FAIL(STATUS_INVALID,
+                    "%.*s has more in its word; give a flag and its value as two words, or join "
+                    "them with =",
+                    (int)name_size, word);
     option_flag f = options_read_flag(word, size);
 
     if (p->command->model && !strcmp(f.shown, "--model")) {

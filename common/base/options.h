@@ -47,7 +47,8 @@ typedef struct {
     bool is_secret; /* Its value is never shown, nor handed on. */
     size_t offset;
     uint32_t min, max;
-    const char *also; /* Or NULL. Other names, as in "tp|tensor-parallel"; one dash will do. */
+    const char *unless; /* Or NULL. A key for which an ignored JSON flag is refused. */
+    const char *also;   /* Or NULL. Other names, as in "tp|tensor-parallel"; one dash will do. */
     const char
         *alike; /* Or NULL. Of a choice, words that stand for ours, with a note: "a=x|b=x". */
 } option;

@@ -35,6 +35,9 @@ static status take_foreign(const option_flag *f, const char *value)
     bool passes =
         options_word_index(row->initial, value) >= 0 ||
         (row->type == OPTION_IGNORED ? !row->initial : !row->value && !strcmp(value, "false"));
+    if (row->unless && (strstr(f->shown, row->unless) || strstr(value, row->unless)))
+        return FAIL(STATUS_INVALID, "%s in --%s is not supported. %s", row->unless, row->name,
+                    row->help);
     if (!passes && row->initial)
         return FAIL(STATUS_INVALID, "%s %.100s is not supported, only %s. %s", f->shown, value,
                     row->initial, row->help);

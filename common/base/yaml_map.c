@@ -114,7 +114,8 @@ static status read_scalar(reader *r, cJSON **out)
     const char *tag = (const char *)e->data.scalar.tag;
     TRY(check_text(e));
     if (tag && strncmp(tag, STANDARD_TAG, strlen(STANDARD_TAG)) != 0)
-        return FAIL(STATUS_INVALID, "the tag %.100s is unknown; write the value itself", tag);
+        return FAIL(STATUS_INVALID,
+                    "a tag is unknown; write the value itself, quoted if it starts with !");
     *out = cJSON_CreateString((const char *)e->data.scalar.value);
     if (tag ? strcmp(tag, YAML_STR_TAG) != 0 : e->data.scalar.plain_implicit)
         resolve_type(*out);
@@ -164,7 +165,7 @@ static status read_alias(reader *r, unsigned depth, cJSON **out)
     const char *name = (const char *)r->event.data.alias.anchor;
     const cJSON *value = cJSON_GetObjectItemCaseSensitive(r->anchors, name);
     if (!value)
-        return FAIL(STATUS_INVALID, "*%.100s has no anchor above it; quote it if it is text", name);
+        return FAIL(STATUS_INVALID, "an alias has no anchor above it; quote it if it is text");
     TRY(spend_on_copy(r, value, depth));
     *out = cJSON_Duplicate(value, true);
     return STATUS_OK;

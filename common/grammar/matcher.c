@@ -7,7 +7,8 @@
 
 enum {
     /* Each token and each byte earns some work, and up to TERMS_FULL_CREDIT can be saved. So a
-     * format may be costly now and then, but cannot slow down every step of a batch. */
+     * format may be costly now and then, but not at every token. A mask's walk over the
+     * vocabulary is bounded by itself, and is not charged. */
     TOKEN_CREDIT = 300000,
     BYTE_CREDIT = 50000,
 

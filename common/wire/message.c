@@ -170,6 +170,7 @@ static void code_body(wire_codec *c, wire_message *m)
     case WIRE_ENDED:
         code_finish(c, &m->ended.finish);
         code_text(c, &m->ended.reason);
+        m->ended.is_requests_fault = wire_codec_number(c, m->ended.is_requests_fault, 1);
         break;
     case WIRE_COMPUTED:
         wire_codec_u64(c, &m->computed.wait_ns);

@@ -141,6 +141,7 @@ typedef struct {
         struct {
             token_finish finish;
             const char *reason;
+            bool is_requests_fault; /* No other worker would do better. */
         } ended;
         struct {
             uint64_t wait_ns; /* From its WIRE_PREFILL to the start of its first step. */

@@ -1,10 +1,12 @@
 /* Guides take turns in two lanes. Whatever is known to be slow has a lane of its own, where no step
- * waits for it: a grammar's start, a replay, and a guide whose last masks took long. */
+ * waits for it: a grammar's start, a replay, and a guide whose last masks took long. There the
+ * turns go round the grammars, so that the many choices of one request count as one. */
 #include "worker/guides.h"
 
 #include <assert.h>
 #include <pthread.h>
 #include <sys/queue.h>
+#include <xxhash.h>
 
 #include "base/bell.h"
 #include "base/clock.h"
@@ -26,8 +28,9 @@ typedef struct entry {
     worker_guides *guides;
     void *owner;            /* NULL once it is closed. */
     token_request *request; /* Grows only between turns. */
-    uint32_t hold_count;    /* Steps under way. */
-    bool is_working;        /* It is in a lane, or has its turn. */
+    uint64_t grammar_hash;
+    uint32_t hold_count; /* Steps under way. */
+    bool is_working;     /* It is in a lane, or has its turn. */
     bool is_awaited;
     bool is_answered; /* It is in the list for the loop. */
     bool has_missed;  /* Its last draw is to be made again. */
@@ -38,13 +41,14 @@ typedef struct entry {
     guide *guide;
     guide_masks masks;
     char *failure;
+    bool is_at_fault; /* The failure is the request's, not this worker's. */
 } entry;
 
 typedef TAILQ_HEAD(entry_list, entry) entry_list;
 
 typedef struct {
     worker_guides *guides;
-    entry_list queue;
+    entry_list queue, turns; /* Those that wait, and those that have a thread. */
     pthread_cond_t has_work;
     pthread_t threads[LANE_THREADS];
     uint32_t thread_count;
@@ -114,6 +118,7 @@ static status start_guide(entry *e)
     const grammar_vocabulary *vocabulary = NULL;
     if (rules->grammar_bytes)
         TRY(worker_lexicon_get(e->guides->lexicon, rules->grammar_digest, &vocabulary));
+    e->is_at_fault = true;
     return guide_create(e->request, e->guides->vocab_size, vocabulary, &e->guide);
 }
 
@@ -129,9 +134,10 @@ static status catch_up(entry *e, uint64_t end_ns)
 }
 
 /* Takes and leaves the lock, but works without it. */
-static void take_turn(entry *e)
+static void take_turn(lane *l, entry *e)
 {
     worker_guides *guides = e->guides;
+    TAILQ_INSERT_TAIL(&l->turns, e, link);
     pthread_mutex_unlock(&guides->lock);
     status result = e->guide ? STATUS_OK : start_guide(e);
     uint64_t end_ns = thread_time_ns() + SLOW_NS;
@@ -142,11 +148,47 @@ static void take_turn(entry *e)
     bool was_slow = thread_time_ns() > end_ns;
 
     pthread_mutex_lock(&guides->lock);
+    TAILQ_REMOVE(&l->turns, e, link);
+    if (e->lane == SLOW)
+        pthread_cond_signal(&l->has_work); /* Its kin may have yielded. */
     e->lane = was_slow ? SLOW : QUICK;
     if (result == STATUS_AGAIN)
         enqueue(e);
     else
         e->is_working = false;
+}
+
+/* One grammar never has both of the slow lane's threads. */
+static bool must_yield(const lane *l, const entry *e)
+{
+    const entry *other = TAILQ_FIRST(&l->turns);
+    return e->owner && e->lane == SLOW && other && other->grammar_hash == e->grammar_hash;
+}
+
+static void send_kin_to_back(lane *l, const entry *e)
+{
+    entry_list kin = TAILQ_HEAD_INITIALIZER(kin);
+    for (entry *other = TAILQ_FIRST(&l->queue), *next; other; other = next) {
+        next = TAILQ_NEXT(other, link);
+        if (other->grammar_hash == e->grammar_hash) {
+            TAILQ_REMOVE(&l->queue, other, link);
+            TAILQ_INSERT_TAIL(&kin, other, link);
+        }
+    }
+    TAILQ_CONCAT(&l->queue, &kin, link);
+}
+
+static entry *take_next(lane *l)
+{
+    entry *e = TAILQ_FIRST(&l->queue);
+    while (e && must_yield(l, e))
+        e = TAILQ_NEXT(e, link);
+    if (!e)
+        return NULL;
+    TAILQ_REMOVE(&l->queue, e, link);
+    if (e->owner && e->lane == SLOW)
+        send_kin_to_back(l, e);
+    return e;
 }
 
 static void *run_lane(void *user)
@@ -155,14 +197,13 @@ static void *run_lane(void *user)
     worker_guides *guides = l->guides;
     pthread_mutex_lock(&guides->lock);
     while (!guides->is_stopping || !TAILQ_EMPTY(&l->queue)) {
-        entry *e = TAILQ_FIRST(&l->queue);
+        entry *e = take_next(l);
         if (!e) {
             pthread_cond_wait(&l->has_work, &guides->lock);
             continue;
         }
-        TAILQ_REMOVE(&l->queue, e, link);
         if (e->owner)
-            take_turn(e);
+            take_turn(l, e);
         else
             e->is_working = false;
         answer_if_due(e);
@@ -269,6 +310,7 @@ void *worker_guide_open(worker_guides *guides, const token_request *request, voi
     *e = (entry){.guides = guides,
                  .owner = owner,
                  .request = token_request_copy(request),
+                 .grammar_hash = XXH3_64bits(request->rules.grammar, request->rules.grammar_bytes),
                  .lane = request->rules.grammar_bytes ? SLOW : QUICK};
     enqueue(lock(e));
     unlock(e);
@@ -339,7 +381,7 @@ static void on_bell(void *user)
     for (const entry *e; (e = take_answered(guides));) {
         token_finish finish = e->masks.is_over ? TOKEN_FINISH_STOP : TOKEN_FINISH_NONE;
         guides->handler(guides->user, e->owner, e->failure ? TOKEN_FINISH_ERROR : finish,
-                        e->failure ? e->failure : "");
+                        e->failure ? e->failure : "", e->failure && e->is_at_fault);
     }
 }
 
@@ -368,7 +410,8 @@ status worker_guides_create(struct event_base *loop, const char *tokenizer_folde
         .changed = PTHREAD_COND_INITIALIZER,
     };
     for (lane *l = guides->lanes; l < guides->lanes + LANE_COUNT; l++)
-        *l = (lane){guides, TAILQ_HEAD_INITIALIZER(l->queue), .has_work = PTHREAD_COND_INITIALIZER};
+        *l = (lane){guides, TAILQ_HEAD_INITIALIZER(l->queue), TAILQ_HEAD_INITIALIZER(l->turns),
+                    .has_work = PTHREAD_COND_INITIALIZER};
 
     status result = bell_create(loop, on_bell, guides, &guides->bell);
     if (result == STATUS_OK)

@@ -13,7 +13,8 @@
 typedef struct worker_guides worker_guides;
 
 /* With TOKEN_FINISH_NONE the next masks are there. Otherwise no token can follow. */
-typedef void worker_guided(void *user, void *owner, token_finish finish, const char *reason);
+typedef void worker_guided(void *user, void *owner, token_finish finish, const char *reason,
+                           bool is_requests_fault);
 
 /* The tokenizer is not read until a guide has a grammar. */
 status worker_guides_create(struct event_base *loop, const char *tokenizer_folder,

@@ -35,10 +35,11 @@ typedef struct {
     const token_result *token; /* The next token of output; or NULL. */
     token_finish finish;       /* Unless NONE, this is the last, and the request is gone. */
     const char *error;         /* With TOKEN_FINISH_ERROR: what to tell the client. */
-    bool is_transient;     /* With that too: the request was not at fault, and may be retried. */
-    uint32_t cached_count; /* Prompt tokens that the prefix cache held. */
-    uint32_t index;        /* The request's, as a sequel; else 0. */
-    uint64_t worker;       /* With a token: the decode worker that drew it. */
+    bool is_transient;      /* With that too: the request was not at fault, and may be retried. */
+    bool is_requests_fault; /* Or it was, and would fail again. */
+    uint32_t cached_count;  /* Prompt tokens that the prefix cache held. */
+    uint32_t index;         /* The request's, as a sequel; else 0. */
+    uint64_t worker;        /* With a token: the decode worker that drew it. */
 } cluster_output;
 
 /* Returns false to stop here, as on a stop string; the request is then gone. It may cancel other

@@ -311,7 +311,9 @@ static void on_score(cluster *c, cluster_request *r, const wire_message *message
 
 static void on_ended(cluster *c, cluster_request *r, const wire_message *message)
 {
-    cluster_output error = {.finish = TOKEN_FINISH_ERROR, .error = message->ended.reason};
+    cluster_output error = {.finish = TOKEN_FINISH_ERROR,
+                            .error = message->ended.reason,
+                            .is_requests_fault = message->ended.is_requests_fault};
     token_finish finish = message->ended.finish;
     bool is_whole = finish == TOKEN_FINISH_LENGTH || finish == TOKEN_FINISH_STOP;
     deliver(c, r, is_whole ? (cluster_output){.finish = finish} : error);

@@ -86,7 +86,9 @@ bool dialect_next_block(const dialect_reply *r, dialect_block *block)
     }
     block->text = bytes + run.start;
     block->size = run.end - run.start;
-    block->is_done = block->next_run < text->run_count || r->choice->finish == TOKEN_FINISH_STOP;
+    block->is_done =
+        block->next_run < text->run_count ||
+        (r->choice->finish == TOKEN_FINISH_STOP && !chat_parser_is_in_call(r->choice->parser));
     return true;
 }
 

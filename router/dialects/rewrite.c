@@ -113,20 +113,6 @@ void dialect_choose_tool(cJSON *chat, const char *name)
     cJSON_AddStringToObject(cJSON_AddObjectToObject(choice, "function"), "name", name);
 }
 
-void dialect_set_thinking(cJSON *chat, bool on)
-{
-    cJSON *variables = (cJSON *)json_get(chat, "chat_template_kwargs");
-    if (!variables)
-        variables = cJSON_AddObjectToObject(chat, "chat_template_kwargs");
-    /* Qwen's templates read the first name, and DeepSeek's the second. */
-    if (cJSON_IsObject(variables) &&
-        !cJSON_GetObjectItemCaseSensitive(variables, "enable_thinking") &&
-        !cJSON_GetObjectItemCaseSensitive(variables, "thinking")) {
-        cJSON_AddBoolToObject(variables, "enable_thinking", on);
-        cJSON_AddBoolToObject(variables, "thinking", on);
-    }
-}
-
 void dialect_set_format(cJSON *chat, const cJSON *format, const char *path, openai_error *error)
 {
     if (!format || dialect_is(format, "text"))

@@ -33,9 +33,6 @@ void dialect_blame(status result, const char *name, openai_error *error);
 status dialect_add_tool(cJSON *chat, const cJSON *tool, const char *parameters);
 void dialect_choose_tool(cJSON *chat, const char *name);
 
-/* Tells the template whether to think, unless chat_template_kwargs does. */
-void dialect_set_thinking(cJSON *chat, bool on);
-
 /* Sets response_format from {"type", "schema", "name"}, which the body has under `path`. */
 void dialect_set_format(cJSON *chat, const cJSON *format, const char *path, openai_error *error);
 

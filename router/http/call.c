@@ -8,13 +8,14 @@
 #include "base/mem.h"
 #include "router/dialects/reply.h"
 #include "router/http/batch.h"
+#include "router/openai/prompt_list.h"
 
 enum {
     LARGE_BODY_BYTES = 1 << 20,
     MAX_BACKLOG_BYTES = 256 << 20,
+    MAX_PROMPT_BYTES = 1 << 30,
     CALL_CHARGE_BYTES = 32 << 10, /* Beside its body, which bounds the number of small calls too. */
     PIECE_BYTES = 16 << 10,       /* Of a stream's backlog, in one turn of the loop. */
-    MAX_ID_BYTES = 256,           /* Every event repeats it. */
 };
 
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
     http_batch *running;
     bool on_pool;
     http_job job;
-    size_t charge_bytes;
+    size_t charge_bytes, prompt_bytes;
 
     /* The pool's, while the call is on it. */
     struct evbuffer *body;
@@ -52,6 +53,7 @@ static void destroy(call *c)
 {
     drop_body(c);
     c->backend->call_count--;
+    c->backend->prompt_bytes -= c->prompt_bytes;
     dialect_reply_free(&c->reply);
     if (c->response)
         openai_response_destroy(c->response);
@@ -176,6 +178,10 @@ static void submit(call *c)
     cluster_limits limits = cluster_get_limits(workers);
     if (memcmp(&limits, &c->limits, sizeof limits) != 0)
         openai_request_fit(c->request, limits, &c->error);
+    c->prompt_bytes = openai_prompt_list_bytes(c->request) + openai_request_rule_bytes(c->request);
+    c->backend->prompt_bytes += c->prompt_bytes;
+    if (c->backend->prompt_bytes > MAX_PROMPT_BYTES)
+        refuse_overload(&c->error);
     if (c->error.code)
         return;
     http_batch_order order = {c->request, c->response, c->arrived_ns, on_progressed, c};
@@ -264,8 +270,8 @@ static void check_at_door(const http_backend *backend, const char *type, const c
     if (type && !is_json(type))
         openai_refuse(error, 400, NULL,
                       "The Content-Type is '%.100s'. Send 'Content-Type: " HTTP_JSON "'.", type);
-    if (id && strlen(id) > MAX_ID_BYTES)
-        openai_refuse(error, 400, NULL, "X-Request-Id is over %d bytes long.", MAX_ID_BYTES);
+    if (id && strlen(id) > OPENAI_MAX_ID_BYTES)
+        openai_refuse(error, 400, NULL, "X-Request-Id is over %d bytes long.", OPENAI_MAX_ID_BYTES);
     if (body_bytes > HTTP_MAX_BODY_BYTES)
         openai_refuse(error, 413, NULL, "The body has %zu bytes, and the limit is %d MiB.",
                       body_bytes, HTTP_MAX_BODY_BYTES >> 20);

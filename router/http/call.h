@@ -25,6 +25,7 @@ typedef struct {
     http_pool *pool;
     size_t call_count;
     size_t backlog_bytes; /* Charged to the calls that wait for the pool, or are on it. */
+    size_t prompt_bytes;  /* Held by the calls that the cluster has taken. */
     buffer events;        /* Every stream writes here in turn. The owner frees it. */
 } http_backend;
 

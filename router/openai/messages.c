@@ -67,14 +67,6 @@ static status flatten_content(cJSON *message)
     return result;
 }
 
-static size_t count_values(const cJSON *value)
-{
-    size_t count = 1;
-    for (const cJSON *item = value->child; item; item = item->next)
-        count += count_values(item);
-    return count;
-}
-
 /* The API carries arguments as JSON in a string, and templates encode them again. */
 static status parse_arguments(cJSON *function, size_t *values_left)
 {
@@ -89,7 +81,7 @@ static status parse_arguments(cJSON *function, size_t *values_left)
     buffer_free(&text);
     if (result != STATUS_OK)
         return FAIL(result, ".tool_calls has 'arguments' that are not JSON: %s", status_message());
-    *values_left -= MIN(count_values(parsed), *values_left);
+    *values_left -= MIN(json_count_values(parsed), *values_left);
     cJSON_DeleteItemFromObjectCaseSensitive(function, "arguments");
     cJSON_AddItemToObject(function, "arguments", parsed);
     return STATUS_OK;
@@ -155,6 +147,20 @@ static void supply(cJSON *variables, const char *name, const cJSON *value)
     cJSON_AddItemToObject(variables, name, cJSON_Duplicate(value, true));
 }
 
+void openai_set_thinking(cJSON *chat, bool on)
+{
+    cJSON *variables = (cJSON *)json_get(chat, "chat_template_kwargs");
+    if (!variables)
+        variables = cJSON_AddObjectToObject(chat, "chat_template_kwargs");
+    /* Qwen's templates read the first name, and DeepSeek's the second. */
+    if (cJSON_IsObject(variables) &&
+        !cJSON_GetObjectItemCaseSensitive(variables, "enable_thinking") &&
+        !cJSON_GetObjectItemCaseSensitive(variables, "thinking")) {
+        cJSON_AddBoolToObject(variables, "enable_thinking", on);
+        cJSON_AddBoolToObject(variables, "thinking", on);
+    }
+}
+
 /* Fills in `chat_template_kwargs`: from the request's other fields, then from the server's. */
 static const cJSON *read_variables(const openai_model *model, cJSON *body, openai_error *error)
 {
@@ -166,10 +172,8 @@ static const cJSON *read_variables(const openai_model *model, cJSON *body, opena
     supply(variables, "documents", openai_field(body, "documents", cJSON_Array, error));
     const cJSON *effort = openai_field(body, "reasoning_effort", cJSON_String, error), *item;
     if (effort) {
-        cJSON thinks = {.type =
-                            strcmp(effort->valuestring, "none") != 0 ? cJSON_True : cJSON_False};
         supply(variables, "reasoning_effort", effort);
-        supply(variables, "enable_thinking", &thinks);
+        openai_set_thinking(body, strcmp(effort->valuestring, "none") != 0);
     }
     cJSON_ArrayForEach (item, model->template_variables)
         supply(variables, item->string, item);

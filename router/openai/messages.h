@@ -9,4 +9,7 @@
 void openai_render_messages(const openai_model *model, cJSON *body, buffer *prompt,
                             openai_error *error);
 
+/* Turns thinking on or off, unless the chat's `chat_template_kwargs` say which. */
+void openai_set_thinking(cJSON *chat, bool on);
+
 #endif

@@ -16,11 +16,15 @@ const char *openai_prompt_field(bool chat)
     return chat ? "messages" : "prompt";
 }
 
-static void encode(const openai_model *model, const cJSON *body, bool chat, uint32_t max_context,
+/* A chat template writes its own BOS. */
+bool openai_prompt_adds_special(const cJSON *body, bool chat, openai_error *error)
+{
+    return openai_field_bool(body, "add_special_tokens", !chat, error);
+}
+
+static void encode(const openai_model *model, bool add_special, bool chat, uint32_t max_context,
                    openai_prompt *prompt, openai_error *error)
 {
-    /* A chat template writes its own BOS. */
-    bool add_special = openai_field_bool(body, "add_special_tokens", !chat, error);
     const buffer *text = &prompt->text;
     size_t fewest_tokens = text->size / model->longest_token_bytes;
     if (max_context && fewest_tokens >= max_context && text->size > ALWAYS_COUNT_BYTES)
@@ -33,7 +37,7 @@ static void encode(const openai_model *model, const cJSON *body, bool chat, uint
                       openai_prompt_field(chat), status_message());
 }
 
-void openai_prompt_read_item(const openai_model *model, const cJSON *body, const cJSON *item,
+void openai_prompt_read_item(const openai_model *model, const cJSON *item, bool add_special,
                              uint32_t max_context, openai_prompt *prompt, openai_error *error)
 {
     if (error->code)
@@ -47,20 +51,22 @@ void openai_prompt_read_item(const openai_model *model, const cJSON *body, const
         openai_refuse(error, 400, "prompt",
                       "'prompt' must be a string, an array of at least one token id, or an array "
                       "of those.");
-    encode(model, body, false, max_context, prompt, error);
+    encode(model, add_special, false, max_context, prompt, error);
 }
 
 void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint32_t max_context,
                         openai_prompt *prompt, openai_error *error)
 {
+    bool add_special = openai_prompt_adds_special(body, chat, error);
     if (!chat) {
-        openai_prompt_read_item(model, body, json_get(body, "prompt"), max_context, prompt, error);
+        openai_prompt_read_item(model, json_get(body, "prompt"), add_special, max_context, prompt,
+                                error);
         return;
     }
     openai_has_at_most(json_get(body, "messages"), OPENAI_MAX_MESSAGES, "messages", error);
     if (!error->code)
         openai_render_messages(model, body, &prompt->text, error);
-    encode(model, body, true, max_context, prompt, error);
+    encode(model, add_special, true, max_context, prompt, error);
 }
 
 void openai_prompt_truncate(openai_prompt *prompt, size_t token_count)

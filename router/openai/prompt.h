@@ -20,8 +20,10 @@ void openai_prompt_read(const openai_model *model, cJSON *body, bool chat, uint3
                         openai_prompt *prompt, openai_error *error);
 
 /* The same, for one of the several that `prompt` may list. */
-void openai_prompt_read_item(const openai_model *model, const cJSON *body, const cJSON *item,
+void openai_prompt_read_item(const openai_model *model, const cJSON *item, bool add_special,
                              uint32_t max_context, openai_prompt *prompt, openai_error *error);
+
+bool openai_prompt_adds_special(const cJSON *body, bool chat, openai_error *error);
 
 /* Keeps the last so many tokens. */
 void openai_prompt_truncate(openai_prompt *prompt, size_t token_count);

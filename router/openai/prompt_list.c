@@ -61,12 +61,13 @@ void openai_prompt_list_read(openai_request *r, cJSON *body, uint32_t max_contex
     const cJSON *item = count_prompts(r, body, error);
     size_t kept_count = read_truncation(r, body, max_context, error), token_count = 0;
     uint32_t longest = kept_count ? 0 : max_context;
+    bool add_special = openai_prompt_adds_special(body, r->chat, error);
     for (size_t i = 0; i < r->prompt_count && !error->code; i++, item = item ? item->next : NULL) {
         openai_prompt *prompt = &r->prompts[i];
         if (r->chat)
             openai_prompt_read(r->model, body, true, longest, prompt, error);
         else
-            openai_prompt_read_item(r->model, body, item, longest, prompt, error);
+            openai_prompt_read_item(r->model, item, add_special, longest, prompt, error);
         if (!prompt->given_as_ids && prompt->text.size == 0)
             openai_refuse(error, 400, name, "'%s' must not be empty.", name);
         if (prompt->ids.count == 0)
@@ -82,6 +83,21 @@ void openai_prompt_list_read(openai_request *r, cJSON *body, uint32_t max_contex
             openai_refuse(error, 400, name, "'%s' has over %d tokens in all. Split the request.",
                           name, OPENAI_MAX_PROMPT_TOKENS);
     }
+}
+
+void openai_prompt_list_drop_texts(openai_request *r)
+{
+    for (openai_prompt *p = r->prompts; p < r->prompts + r->prompt_count; p++)
+        if (!r->echo || p->is_truncated)
+            buffer_free(&p->text);
+}
+
+size_t openai_prompt_list_bytes(const openai_request *r)
+{
+    size_t size = openai_prompt_list_repeats(r) * sizeof(token_value);
+    for (const openai_prompt *p = r->prompts; p < r->prompts + r->prompt_count; p++)
+        size += p->text.size + p->ids.count * sizeof *p->ids.ids;
+    return size;
 }
 
 size_t openai_prompt_list_repeats(const openai_request *r)

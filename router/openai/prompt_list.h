@@ -17,6 +17,12 @@ enum {
 void openai_prompt_list_read(openai_request *request, cJSON *body, uint32_t max_context,
                              openai_error *error);
 
+/* Frees the texts that no echo needs. */
+void openai_prompt_list_drop_texts(openai_request *request);
+
+/* Roughly what the prompts, and what is given back of them, hold until the reply is over. */
+size_t openai_prompt_list_bytes(const openai_request *request);
+
 /* How many of the prompts' tokens, and alternatives to them, the reply gives back. */
 size_t openai_prompt_list_repeats(const openai_request *request);
 

@@ -193,6 +193,7 @@ openai_request *openai_request_create(const openai_model *model, cJSON *body, bo
     openai_prompt_list_check_repeats(r, error);
     openai_steering_read(model, body, chat ? r->prompts : NULL, &r->steering, &r->tokens.rules,
                          error);
+    openai_prompt_list_drop_texts(r);
     check_rule_copies(r, error);
     if (!error->code)
         openai_request_fit(r, workers, error);

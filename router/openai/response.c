@@ -138,7 +138,8 @@ bool openai_response_take(openai_response *r, const cluster_output *output)
 {
     if (output->finish == TOKEN_FINISH_ERROR || output->finish == TOKEN_FINISH_ABORT) {
         r->error = mem_alloc(1, sizeof *r->error);
-        openai_refuse(r->error, output->is_transient ? 503 : 500, NULL, "%s",
+        int code = output->is_transient ? 503 : output->is_requests_fault ? 400 : 500;
+        openai_refuse(r->error, code, NULL, "%s",
                       output->error ? output->error : "The server gave up on this request.");
         return true;
     }

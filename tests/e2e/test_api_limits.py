@@ -3,7 +3,7 @@
 import json
 import select
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ from api import (
     FINISHED,
     HELLO,
     RUNNING,
+    WAITING,
     connect,
     raw_post,
     refusal,
@@ -77,6 +78,20 @@ def test_a_limit_is_where_it_is_said_to_be(door, name):
     path = CHAT if param == "messages" else COMPLETIONS
     refusal(door.post(path, {"prompt": "x"} | fields(limit)), 503)
     assert refusal(door.post(path, {"prompt": "x"} | fields(limit + 1)))["param"] == param
+
+
+def test_waiting_calls_hold_bounded_memory(long_model):
+    large = {"prompt": [0] * 4000, "max_tokens": 100_000, "ignore_eos": True, "n": 128}
+    large |= {"prompt_logprobs": 15}  # 62.5 MiB of scores, over its choices.
+    with serve(long_model, "--prefill", 0, "--max-num-seqs", 1) as server, ExitStack() as calls:
+        calls.enter_context(closing(server.stream(**ENDLESS)))
+        for _ in range(16):
+            calls.enter_context(closing(server.send("POST", COMPLETIONS, large)))
+        wait_metric(server, WAITING, 16)
+        refusal(server.post(COMPLETIONS, large), 429)
+        calls.close()
+        server.wait_clean()
+        server.complete(prompt=[0] * 4000, max_tokens=1)
 
 
 class Bystander:
@@ -187,3 +202,14 @@ def test_a_stream_goes_on_while_a_request_trickles_in(server, bystander):
             bystander.wait_for_more()
         with link.makefile("rb") as reply:
             assert json.loads(reply.read().split(b"\r\n\r\n")[1])["usage"]["total_tokens"] == 2
+
+
+def test_a_format_starts_beside_the_many_choices_of_a_slow_one(server):
+    slow = {"type": "string", "pattern": "^[a-z ]+$", "minLength": 30_000}
+    finished = server.metric(FINISHED)
+    fields = {"prompt": "x", "n": 64, "max_tokens": 2, "guided_json": slow}
+    with closing(server.send("POST", COMPLETIONS, fields)):
+        wait_for(lambda: server.metric(RUNNING) > 48, "its other choices")
+        assert server.answer(prompt="x", guided_choice=["yes", "no"])["text"] in ("yes", "no")
+        assert server.metric(FINISHED) - finished < 32
+    server.wait_clean()

@@ -180,6 +180,9 @@ def test_a_call_is_incomplete_wherever_it_is_cut(actor):
         assert events[-1]["response"]["status"] == "incomplete"
     reply = both_ways(actor, input="x", tools=TOOLS)
     assert (kinds(reply), reply.status) == (["reasoning", "function_call"], "completed")
+    actor.say(hermes_call("f", '{"x": "abc def"}'))
+    (call,) = both_ways(actor, {"stop": "def"}, input="x", tools=TOOLS).output
+    assert call.status == "incomplete"
 
 
 def test_effort_and_an_unfinished_item_shape_the_prompt(actor):

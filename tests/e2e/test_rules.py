@@ -73,14 +73,14 @@ def test_a_complete_grammar_ends_without_a_stop_token(plain, fields):
     assert answer["completion_tokens"] == 3
 
 
-def failure(server, **fields):
+def failure(server, status=500, **fields):
     reply = server.post(COMPLETIONS, {"prompt": PROMPT} | fields)
-    assert reply.status >= 400, reply.body
+    assert reply.status == status, reply.body
     return reply.json["error"]["message"]
 
 
 def test_rules_that_leave_no_token_end_that_request(plain):
-    message = failure(plain, allowed_token_ids=[ord("x")], **matching("xxy"))
+    message = failure(plain, 400, allowed_token_ids=[ord("x")], **matching("xxy"))
     assert "after 2 tokens of output, no token fits" in message
 
 

@@ -331,3 +331,18 @@ def test_kv_leaves_loopback_only_with_the_key(tiny_model, tmp_path, env, flags, 
 def test_help_all_adds_vllms_flags():
     assert "--swap-space" not in run("baton", "serve", "--help").stdout
     assert "--swap-space" in run("baton", "serve", "--help=all").stdout
+
+
+@pytest.mark.parametrize(
+    "words", [["--api-key=one", "SESAME"], ["--api-key SESAME"], ["--api-key:SESAME"]]
+)
+def test_a_mistyped_key_is_not_shown(tiny_model, words):
+    result = run("baton", "serve", tiny_model, *words)
+    assert result.returncode == 2
+    assert "--api-key" in result.stderr and "SESAME" not in result.stderr
+
+
+@pytest.mark.parametrize("rest", [".reasoning_parser=qwen3", '={"reasoning_parser": "qwen3"}'])
+def test_a_parser_in_the_structured_outputs_config_is_not_ignored(tiny_model, rest):
+    result = run("baton", "serve", tiny_model, f"--structured-outputs-config{rest}")
+    assert result.returncode == 2 and "--reasoning-parser" in result.stderr

@@ -175,8 +175,10 @@ static struct {
     void *reached_user;
 } rig;
 
-static void on_guided(void *user, void *owner, token_finish finish, const char *reason)
+static void on_guided(void *user, void *owner, token_finish finish, const char *reason,
+                      bool is_requests_fault)
 {
+    (void)is_requests_fault;
     (void)user;
     assert_ptr_equal(owner, &rig);
     rig.finish = finish;

@@ -201,9 +201,9 @@ static void faults_give_the_line(void **state)
         {"- host: a", "line 1: write `name: value`"},
         {"host: a\n---\nhost: b", "line 3: a second document"},
         {"host: {{ host }}", "unfilled"},
-        {"host: !ENV HOST", "the tag !ENV"},
+        {"host: !ENV HOST", "a tag is unknown"},
         {"host: \"a\\0b\"", "holds \\0"},
-        {"host: &a [*a]", "*a has no anchor"},
+        {"host: &a [*a]", "alias has no anchor"},
         {"extra: {a: &a {b: 1}, c: {<<: *a}}", "write the keys out"},
         {"config: b.yaml", "config cannot stand in this file"},
     };

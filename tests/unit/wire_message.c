@@ -132,6 +132,7 @@ static void make_message(wire_kind kind, wire_message *m)
     case WIRE_ENDED:
         m->ended.finish = below(TOKEN_FINISH_COUNT);
         m->ended.reason = any_text();
+        m->ended.is_requests_fault = below(2);
         break;
     case WIRE_SENT:
         m->sent.fault = below(WIRE_FAULT_COUNT);

@@ -90,10 +90,11 @@ static void write_block(const dialect_reply *r, dialect_block block, bool is_ope
 static void write_stop(const dialect_reply *r, buffer *json)
 {
     const buffer *sequence = r->choice->stages.stopped_by;
-    const char *reason = sequence                     ? "stop_sequence"
-                         : dialect_reply_is_cut(r)    ? "max_tokens"
-                         : r->choice->text.call_count ? "tool_use"
-                                                      : "end_turn";
+    bool has_calls = r->choice->text.call_count && !chat_parser_is_in_call(r->choice->parser);
+    const char *reason = sequence                  ? "stop_sequence"
+                         : dialect_reply_is_cut(r) ? "max_tokens"
+                         : has_calls               ? "tool_use"
+                                                   : "end_turn";
     buffer_printf(json, "\"stop_reason\":\"%s\",\"stop_sequence\":", reason);
     if (sequence)
         json_write_string(json, sequence->data, sequence->size);

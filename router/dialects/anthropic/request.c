@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "router/dialects/rewrite.h"
 #include "router/dialects/turn.h"
+#include "router/openai/messages.h"
 
 /* The conversation */
 
@@ -145,7 +146,7 @@ static void read_output(const cJSON *body, cJSON *chat, openai_error *error)
 {
     const cJSON *thinking = openai_field(body, "thinking", cJSON_Object, error);
     if (thinking)
-        dialect_set_thinking(chat, !dialect_is(thinking, "disabled"));
+        openai_set_thinking(chat, !dialect_is(thinking, "disabled"));
 
     const cJSON *config = openai_field(body, "output_config", cJSON_Object, error);
     if (json_get(config, "format"))

@@ -66,14 +66,6 @@ static status read_reasoning(const cJSON *item, dialect_turn *turn)
     return dialect_read_text(item, name, &turn->reasoning);
 }
 
-static size_t count_values(const cJSON *value)
-{
-    size_t count = 1;
-    for (const cJSON *item = value->child; item; item = item->next)
-        count += count_values(item);
-    return count;
-}
-
 /* A chat would parse them too, but could not say where in the input a fault is. */
 static status parse_arguments(const char *arguments, history *h, cJSON **out)
 {
@@ -83,7 +75,7 @@ static status parse_arguments(const char *arguments, history *h, cJSON **out)
     buffer_free(&text);
     if (result != STATUS_OK)
         return FAIL(result, ".arguments cannot be read as JSON: %s", status_message());
-    h->values_left -= MIN(count_values(*out), h->values_left);
+    h->values_left -= MIN(json_count_values(*out), h->values_left);
     if (cJSON_IsString(*out)) { /* Or the chat would take the string for JSON in turn. */
         cJSON_Delete(*out);
         *out = cJSON_CreateString(arguments);
@@ -177,10 +169,7 @@ static void read_tools(const cJSON *body, cJSON *chat, openai_error *error)
 static void read_effort(const cJSON *body, cJSON *chat, openai_error *error)
 {
     const cJSON *reasoning = openai_field(body, "reasoning", cJSON_Object, error);
-    const cJSON *effort = openai_field(reasoning, "effort", cJSON_String, error);
-    dialect_put(chat, "reasoning_effort", effort);
-    if (effort)
-        dialect_set_thinking(chat, strcmp(effort->valuestring, "none") != 0);
+    dialect_put(chat, "reasoning_effort", openai_field(reasoning, "effort", cJSON_String, error));
 }
 
 static void write_echo(const cJSON *body, buffer *echo, openai_error *error)

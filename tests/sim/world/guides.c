@@ -34,7 +34,7 @@ static void on_ready(void *user, void *load)
     if (!g)
         return;
     g->is_awaited = false;
-    decoder_on_guided(w->decoder, g->job, TOKEN_FINISH_NONE, "");
+    decoder_on_guided(w->decoder, g->job, TOKEN_FINISH_NONE, "", false);
     sim_worker_wake(w);
 }
 
