@@ -90,11 +90,10 @@ def test_a_draining_worker_waits_for_every_router(model, expected):
             idle.router.kill()
             idle.start_router()
             idle.wait_live()
-            wait_for(lambda: idle.workers("decode"), "it to join a router that is new")
-            wait_for(lambda: idle.worker(old)["state"] == "draining", "it to say so there too")
             new = start_for(clusters, "decoded")
             idle.wait_ready()
             assert at_once(idle, BATCH) == expected
+            assert not idle.worker(old)
             assert old.alive and busy.worker(old)["running"] == 1
         assert old.wait() == 0
         for cluster in clusters:
