@@ -23,7 +23,7 @@ from api import (
 from harness import DEADLINE_S, Cluster, wait_for
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
-NAME = "m" * 16_000  # Every event repeats it, so a few fill a socket.
+NAME = "m" * 4000  # Every event repeats it, so a few fill a socket.
 KERNEL_BYTES = 128 << 10
 
 
@@ -89,9 +89,15 @@ def resident_bytes(process):
 def test_a_late_reader_holds_little_and_loses_nothing(server, path, version, fields):
     fields = fields | GREEDY | {"max_tokens": 500}
     whole = server.call(path, **fields)["choices"][0]
-    finished, before = server.metric(FINISHED), resident_bytes(server.router)
+
+    def count_finished():
+        """Not from /metrics, which repeats the name so often that it would show in the memory."""
+        return server.router.log.count(" finish=length ")
+
+    server.wait_clean()
+    finished, before = count_finished(), resident_bytes(server.router)
     with ask(server, fields, path, version) as link:
-        wait_metric(server, FINISHED, finished + 1)
+        wait_for(lambda: count_finished() > finished, "the reply to be generated")
         server.wait_clean()
         assert resident_bytes(server.router) - before < fields["max_tokens"] * len(NAME) / 2
         assert 0 < max(unsent_bytes(server.port).values()) < KERNEL_BYTES
