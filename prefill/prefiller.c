@@ -237,6 +237,7 @@ void prefiller_on_progress(prefiller *p, uint64_t now_ns)
 {
     job *j;
     TAILQ_FOREACH (j, &p->jobs, link)
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as in pair_is_busy.
         if (now_ns - j->spoke_ns >= PROGRESS_NS) {
             kvx_note note = {.kind = KVX_PROGRESS, .grant = j->grant};
             p->actions.note(p->actions.user, j->decode, &note);
