@@ -97,12 +97,23 @@ static const added_token *longest_at(const added_set *set, const char *text, siz
     return longest;
 }
 
+/* Skips the bytes that start no token, but never the last. */
+static size_t skip_plain(const added_set *set, const uint8_t *text, size_t size, size_t at)
+{
+    const uint32_t *roots = set->roots;
+    while (at + 4 < size &&
+           !(roots[text[at]] | roots[text[at + 1]] | roots[text[at + 2]] | roots[text[at + 3]]))
+        at += 4;
+    while (at + 1 < size && !roots[text[at]])
+        at++;
+    return at;
+}
+
 bool added_find(const added_set *set, const char *text, size_t size, size_t from,
                 added_match *match)
 {
     for (size_t start = from, end; set->count && start < size; start = end) {
-        while (start + 1 < size && !set->roots[(uint8_t)text[start]])
-            start++;
+        start = skip_plain(set, (const uint8_t *)text, size, start);
         end = start + 1;
         const added_token *token = longest_at(set, text, size, start, &end);
         if (!token || (token->single_word &&

@@ -6,6 +6,11 @@
 /* A window's symbols and heap stay in the cache. The margin spans several of the longest tokens. */
 enum { WINDOW_BYTES = 4096, MARGIN_BYTES = 512 };
 
+/* Up to here, a search of all pairs for the first merge is faster than a heap. */
+enum { SHORT_WORD_BYTES = 32 };
+
+#define NO_MERGE UINT64_MAX
+
 typedef struct bpe_merge {
     uint32_t left, right, result;
     uint32_t rank; /* From 1; 0 marks an empty slot. */
@@ -25,15 +30,30 @@ typedef struct bpe_candidate {
     uint32_t result;
 } bpe_candidate;
 
+/* Its last three bits choose a bit of maybe_merges, and the rest that byte and a slot. */
+static size_t hash_pair(const bpe *b, uint32_t left, uint32_t right)
+{
+    return ((uint64_t)left << 32 | right) * UINT64_C(0x9E3779B97F4A7C15) >> (61 - b->merge_bits);
+}
+
 /* The slot that holds this pair's merge, or the empty one that would. */
 static bpe_merge *find_merge(const bpe *b, uint32_t left, uint32_t right)
 {
     size_t mask = ((size_t)1 << b->merge_bits) - 1;
-    size_t i =
-        ((uint64_t)left << 32 | right) * UINT64_C(0x9E3779B97F4A7C15) >> (64 - b->merge_bits);
+    size_t i = hash_pair(b, left, right) / 8;
     while (b->merges[i].rank && (b->merges[i].left != left || b->merges[i].right != right))
         i = (i + 1) & mask;
     return &b->merges[i];
+}
+
+/* A merge's rank above its result, so that the lightest pair goes first; or NO_MERGE. */
+static inline uint64_t weigh_pair(const bpe *b, uint32_t left, uint32_t right)
+{
+    size_t hash = hash_pair(b, left, right);
+    if (!isset(b->maybe_merges, hash))
+        return NO_MERGE;
+    const bpe_merge *merge = find_merge(b, left, right);
+    return merge->rank ? (uint64_t)merge->rank << 32 | merge->result : NO_MERGE;
 }
 
 /* Joins the two names of a merge, written "a b" or ["a", "b"]. Returns the size of the first, or 0
@@ -72,6 +92,8 @@ static status load_merge(bpe *b, const cJSON *entry, uint32_t rank, buffer *join
                     "entry %u of model.merges, for \"%.80s\", needs a token that model.vocab lacks",
                     rank, name);
     *find_merge(b, merge.left, merge.right) = merge;
+    size_t hash = hash_pair(b, merge.left, merge.right);
+    setbit(b->maybe_merges, hash);
     return STATUS_OK;
 }
 
@@ -84,6 +106,7 @@ static status load_merges(bpe *b, const cJSON *merges)
     while ((size_t)1 << b->merge_bits < count + count / 2)
         b->merge_bits++;
     b->merges = mem_alloc((size_t)1 << b->merge_bits, sizeof *b->merges);
+    b->maybe_merges = mem_alloc((size_t)1 << b->merge_bits, 1);
 
     buffer joined = {0};
     status s = STATUS_OK;
@@ -92,6 +115,17 @@ static status load_merges(bpe *b, const cJSON *merges)
         s = load_merge(b, entry, ++rank, &joined);
     buffer_free(&joined);
     return s;
+}
+
+static void weigh_byte_pairs(bpe *b)
+{
+    uint32_t ids[256];
+    for (int byte = 0; byte < 256; byte++)
+        ids[byte] = b->byte_ids[byte] != TOKENIZER_NONE ? b->byte_ids[byte] : b->unknown_id;
+    b->byte_pairs = mem_alloc(256, sizeof *b->byte_pairs);
+    for (int left = 0; left < 256; left++)
+        for (int right = 0; right < 256; right++)
+            b->byte_pairs[left][right] = weigh_pair(b, ids[left], ids[right]);
 }
 
 status bpe_load(bpe *b, const cJSON *model, const vocabulary *v)
@@ -114,12 +148,16 @@ status bpe_load(bpe *b, const cJSON *model, const vocabulary *v)
     b->unknown_id = vocabulary_find_name(v, unknown, strlen(unknown));
     for (int byte = 0; byte < 256; byte++)
         b->byte_ids[byte] = vocabulary_find_bytes(v, &(char){(char)byte}, 1);
-    return load_merges(b, json_get(model, "merges"));
+    TRY(load_merges(b, json_get(model, "merges")));
+    weigh_byte_pairs(b);
+    return STATUS_OK;
 }
 
 void bpe_free(bpe *b)
 {
     free(b->merges);
+    free(b->maybe_merges);
+    free(b->byte_pairs);
 }
 
 static bool goes_first(bpe_candidate a, bpe_candidate b)
@@ -133,10 +171,10 @@ static void offer(const bpe *b, bpe_scratch *w, int32_t position)
     if (position < 0 || w->symbols[position].next < 0)
         return;
     const bpe_symbol *left = &w->symbols[position];
-    const bpe_merge *merge = find_merge(b, left->id, w->symbols[left->next].id);
-    if (!merge->rank)
+    uint64_t weight = weigh_pair(b, left->id, w->symbols[left->next].id);
+    if (weight == NO_MERGE)
         return;
-    bpe_candidate candidate = {merge->rank, position, merge->result};
+    bpe_candidate candidate = {weight >> 32, position, (uint32_t)weight};
     size_t i = w->heap_count++;
     for (; i > 0 && goes_first(candidate, w->heap[(i - 1) / 2]); i = (i - 1) / 2)
         w->heap[i] = w->heap[(i - 1) / 2];
@@ -240,6 +278,39 @@ static bool encode_windows(const bpe *b, const char *word, size_t size, size_t w
     }
 }
 
+static void merge_short(const bpe *b, const char *word, size_t size, bpe_scratch *scratch,
+                        token_list *out)
+{
+    int32_t count = lay_out(b, word, size, scratch);
+    bpe_symbol *symbols = scratch->symbols;
+    uint64_t pairs[SHORT_WORD_BYTES]; /* Of each symbol with the next. */
+    for (int32_t i = 0; i + 1 < count; i++)
+        pairs[i] =
+            b->byte_pairs[(uint8_t)word[symbols[i].offset]][(uint8_t)word[symbols[i + 1].offset]];
+    for (;;) {
+        uint64_t least = NO_MERGE;
+        int32_t at = 0;
+        for (int32_t i = 0; i + 1 < count; i++) {
+            at = pairs[i] < least ? i : at;
+            least = MIN(pairs[i], least);
+        }
+        if (least == NO_MERGE)
+            break;
+        bpe_symbol *left = &symbols[at];
+        pairs[left->next] = pairs[at] = NO_MERGE;
+        left->id = (uint32_t)least;
+        left->next = symbols[left->next].next;
+        if (left->next >= 0) {
+            symbols[left->next].previous = at;
+            pairs[at] = weigh_pair(b, left->id, symbols[left->next].id);
+        }
+        if (left->previous >= 0)
+            pairs[left->previous] = weigh_pair(b, symbols[left->previous].id, left->id);
+    }
+    for (int32_t i = count > 0 ? 0 : -1; i >= 0; i = symbols[i].next)
+        token_list_append(out, symbols[i].id);
+}
+
 void bpe_encode(const bpe *b, const char *word, size_t size, bpe_scratch *scratch, token_list *out)
 {
     uint32_t whole =
@@ -250,7 +321,9 @@ void bpe_encode(const bpe *b, const char *word, size_t size, bpe_scratch *scratc
     }
 
     size_t count = out->count;
-    if (!encode_windows(b, word, size, WINDOW_BYTES, scratch, out)) {
+    if (size <= SHORT_WORD_BYTES) {
+        merge_short(b, word, size, scratch, out);
+    } else if (!encode_windows(b, word, size, WINDOW_BYTES, scratch, out)) {
         out->count = count;
         encode_windows(b, word, size, size, scratch, out);
     }

@@ -9,8 +9,10 @@ typedef struct {
     const vocabulary *vocabulary;
     struct bpe_merge *merges; /* Hashed by the pair of ids. */
     unsigned merge_bits;
-    uint32_t byte_ids[256]; /* TOKENIZER_NONE for a byte that the vocabulary lacks. */
-    uint32_t unknown_id;    /* Stands for such a byte. If it is none, the byte is dropped. */
+    uint8_t *maybe_merges; /* A bit by the same hash. Most pairs have no merge, and end here. */
+    uint64_t (*byte_pairs)[256]; /* The weights that a word starts with. */
+    uint32_t byte_ids[256];      /* TOKENIZER_NONE for a byte that the vocabulary lacks. */
+    uint32_t unknown_id;         /* Stands for such a byte. If it is none, the byte is dropped. */
     bool fuse_unknown;
     bool ignore_merges; /* A word that is a token is not taken apart. */
 } bpe;

@@ -30,7 +30,9 @@ static status read_pipeline(tokenizer *t, const cJSON *root)
     if (decoder && !field_is_type(decoder, "ByteLevel"))
         return field_refuse_type(decoder, "decoder", "the decoder ByteLevel");
     TRY(vocabulary_load(&t->vocabulary, json_get(model, "vocab")));
-    return bpe_load(&t->bpe, model, &t->vocabulary);
+    TRY(bpe_load(&t->bpe, model, &t->vocabulary));
+    word_table_init(&t->words, &t->bpe);
+    return STATUS_OK;
 }
 
 static status read_folder(tokenizer *t, const char *folder, special_files *files)
@@ -74,6 +76,7 @@ void tokenizer_destroy(tokenizer *t)
     added_free(&t->raw_added);
     added_free(&t->normalized_added);
     split_free(&t->split);
+    word_table_free(&t->words);
     bpe_free(&t->bpe);
     free(t->before.ids);
     free(t->after.ids);

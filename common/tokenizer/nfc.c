@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "tokenizer/scan.h"
+
 /* utf8proc deletes it after a syllable. Nothing composes with it. */
 enum { HANGUL_O_YAE = 0x11A7 };
 
@@ -58,7 +60,7 @@ static status append_run(buffer *out, const char *text, size_t size, size_t star
 status nfc_append(buffer *out, const char *text, size_t size)
 {
     size_t done = 0;
-    for (size_t at = 0; at < size;) {
+    for (size_t at = 0; (at += scan_ascii(text + at, size - at)) < size;) {
         if (is_stable(text[at])) {
             at++;
             continue;

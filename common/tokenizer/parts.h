@@ -5,6 +5,7 @@
 #include "tokenizer/added.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/split.h"
+#include "tokenizer/words.h"
 
 typedef enum { ROLE_BOS, ROLE_EOS, ROLE_PAD, ROLE_UNK, ROLE_COUNT } tokenizer_role_index;
 
@@ -13,6 +14,7 @@ struct tokenizer {
     bool nfc;
     added_set normalized_added; /* Looked for between those, once that is normalized. */
     split_chain split;
+    word_table words;
     bpe bpe;
     token_list before, after; /* What add_special puts round the text. */
 

@@ -2,14 +2,10 @@
 
 #include "tokenizer/fields.h"
 
-/* What the ByteLevel step cuts by when it has use_regex: the pattern of GPT-2. */
-static const char BYTE_LEVEL_PATTERN[] =
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
-
 typedef struct {
     const split_chain *chain;
     pcre2_match_data *match;
-    split_callback *on_word;
+    split_callback *on_words;
     void *context;
 } split_run;
 
@@ -56,6 +52,8 @@ static status add_regex(split_chain *chain, const char *regex)
     if (s == STATUS_OK)
         s = add_compiled(chain, buffer_text(&pattern),
                          PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
+    if (s == STATUS_OK)
+        chain->kinds[chain->count - 1] = scan_recognize(regex);
     buffer_free(&pattern);
     return s;
 }
@@ -95,7 +93,8 @@ static status add_step(split_chain *chain, const cJSON *step)
     if (field_flag(step, "add_prefix_space", false))
         return FAIL(STATUS_UNSUPPORTED, "add_prefix_space in the pre_tokenizer is not supported");
     chain->byte_level = true;
-    return field_flag(step, "use_regex", true) ? add_regex(chain, BYTE_LEVEL_PATTERN) : STATUS_OK;
+    return field_flag(step, "use_regex", true) ? add_regex(chain, SCAN_PATTERNS[SCAN_GPT2])
+                                               : STATUS_OK;
 }
 
 status split_load(split_chain *chain, const cJSON *pre_tokenizer)
@@ -122,16 +121,44 @@ static size_t next_character(const char *text, size_t size, size_t at)
     return at;
 }
 
+static status split_piece(const split_run *run, size_t level, const char *text, size_t size);
+
+/* Moves *done past as many pieces as can be found without PCRE2. */
+static status split_by_scan(const split_run *run, size_t level, const char *text, size_t size,
+                            size_t *done)
+{
+    for (size_t count = SCAN_MAX_PIECES; count == SCAN_MAX_PIECES;) {
+        uint32_t ends[SCAN_MAX_PIECES];
+        const char *rest = text + *done;
+        count = scan_pieces(run->chain->kinds[level], rest, size - *done, ends);
+        if (count == 0)
+            break;
+        if (level + 1 == run->chain->count)
+            run->on_words(run->context, rest, ends, count);
+        else
+            for (size_t i = 0, start = 0; i < count; start = ends[i++])
+                TRY(split_piece(run, level + 1, rest + start, ends[i] - start));
+        *done += ends[count - 1];
+    }
+    return STATUS_OK;
+}
+
 static status split_piece(const split_run *run, size_t level, const char *text, size_t size)
 {
     if (size == 0)
         return STATUS_OK;
     if (level == run->chain->count) {
-        run->on_word(run->context, text, size);
+        run->on_words(run->context, text, &(uint32_t){size}, 1);
         return STATUS_OK;
     }
     size_t done = 0;
     for (size_t from = 0; from < size;) {
+        /* No pattern that the scanner knows has empty matches, so `from` is `done` here. */
+        if (run->chain->kinds[level] != SCAN_NONE) {
+            TRY(split_by_scan(run, level, text, size, &done));
+            if ((from = done) == size)
+                break;
+        }
         /* Without NO_UTF_CHECK, each call would validate the rest of the text again. */
         int result = pcre2_match(run->chain->patterns[level], (PCRE2_SPTR)text, size, from,
                                  PCRE2_NO_UTF_CHECK, run->match, NULL);
@@ -149,10 +176,10 @@ static status split_piece(const split_run *run, size_t level, const char *text, 
     return split_piece(run, level + 1, text + done, size - done);
 }
 
-status split_text(const split_chain *chain, const char *text, size_t size, split_callback *on_word,
+status split_text(const split_chain *chain, const char *text, size_t size, split_callback *on_words,
                   void *context)
 {
-    split_run run = {chain, pcre2_match_data_create(1, NULL), on_word, context};
+    split_run run = {chain, pcre2_match_data_create(1, NULL), on_words, context};
     if (!run.match)
         return FAIL(STATUS_SYSTEM, "out of memory");
     status s = split_piece(&run, 0, text, size);

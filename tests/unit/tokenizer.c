@@ -117,6 +117,22 @@ static void a_missing_byte_is_dropped_or_unknown(void **state)
     EXPECT("axybz", 0, 3, 1, 3);
 }
 
+static void a_word_is_not_taken_for_one_that_starts_alike(void **state)
+{
+    (void)state;
+    load((recipe){.top = STEPS(""),
+                  .model = "'vocab':{'a':0,'Ā':1,'aaaaaaaa':2,'aaaaaaaaaaa':3,'aaaaaaaaaaaa':4},"
+                           "'merges':[],'ignore_merges':true,"});
+    EXPECT("aaaaaaaa", 2);
+    EXPECT("aaaaaaaaaaa", 3);
+    EXPECT("aaaaaaaaaaaa", 4);
+    EXPECT("aaaaaaaaaaaaa", 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    token_list ids = {0};
+    assert_int_equal(tokenizer_encode(loaded, "a\0", 2, false, &ids), STATUS_OK);
+    assert_int_equal(ids.count, 2);
+    free(ids.ids);
+}
+
 static void a_long_word_has_no_seams(void **state)
 {
     (void)state;
@@ -415,6 +431,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_by_rank_then_from_the_left),
         cmocka_unit_test(a_missing_byte_is_dropped_or_unknown),
+        cmocka_unit_test(a_word_is_not_taken_for_one_that_starts_alike),
         cmocka_unit_test(a_long_word_has_no_seams),
         cmocka_unit_test(patterns_cut_in_a_chain),
         cmocka_unit_test(added_tokens_obey_their_flags),
