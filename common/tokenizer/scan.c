@@ -53,6 +53,13 @@ static inline uint64_t eight_bytes(const char *at)
     return le64toh(bytes);
 }
 
+/* The top bit of each byte whose other seven lie in a range. */
+static inline uint64_t mark_within(uint64_t bytes, unsigned first, unsigned last)
+{
+    bytes &= EACH_BYTE(0x7F);
+    return (bytes + EACH_BYTE(0x80 - first)) & ~(bytes + EACH_BYTE(0x7F - last)) & EACH_BYTE(0x80);
+}
+
 /* From here on, a function returns the end of what it reads, or NULL if it cannot tell. */
 
 static inline const char *run_of(unsigned classes, const char *at, const char *end)
@@ -66,9 +73,9 @@ static inline const char *run_of(unsigned classes, const char *at, const char *e
 static inline const char *letters(const char *at, const char *end)
 {
     for (; end - at >= 8; at += 8) {
-        uint64_t bytes = eight_bytes(at), lower = (bytes | EACH_BYTE(0x20)) & EACH_BYTE(0x7F);
-        uint64_t from_a = lower + EACH_BYTE(0x80 - 'a'), past_z = lower + EACH_BYTE(0x7F - 'z');
-        uint64_t others = (bytes | ~from_a | past_z) & EACH_BYTE(0x80);
+        uint64_t bytes = eight_bytes(at);
+        uint64_t others =
+            (bytes | ~mark_within(bytes | EACH_BYTE(0x20), 'a', 'z')) & EACH_BYTE(0x80);
         if (others) {
             at += __builtin_ctzll(others) / 8;
             return *at & 0x80 ? NULL : at;
@@ -162,6 +169,11 @@ static inline const char *number_piece(ptrdiff_t most_digits, const char *at, co
 {
     if (class_at(at, end) == DIGIT)
         return digits(most_digits, at, end);
+    for (; end - at >= 8; at += 8) {
+        uint64_t bytes = eight_bytes(at);
+        if ((bytes & EACH_BYTE(0x80)) | mark_within(bytes, '0', '9'))
+            break;
+    }
     return run_of(LETTER | BLANK | NEWLINE | SIGN | CONTROL, at, end);
 }
 
