@@ -246,7 +246,8 @@ static void admit(decoder *d, uint32_t router, const wire_message *message, uint
         engine_admit(d->engine, &message->admit.request, ENGINE_GENERATE, j, &j->sequence);
     if (result != STATUS_OK) {
         wire_message refused = {.kind = WIRE_REFUSED};
-        wire_message ended = {.kind = WIRE_ENDED, .ended = {TOKEN_FINISH_ERROR, status_message()}};
+        wire_message ended = {.kind = WIRE_ENDED,
+                              .ended = {TOKEN_FINISH_ERROR, status_message(), false}};
         reply(d, j, result == STATUS_AGAIN ? refused : ended);
         free(j);
         return;
@@ -322,7 +323,7 @@ void decoder_on_event(decoder *d, const engine_event *event)
                                  .token = {event->position, *event->result, event->finish}};
     } else if (event->kind == ENGINE_ENDED) {
         const char *reason = event->finish == TOKEN_FINISH_ERROR ? overflow_reason : "";
-        message = (wire_message){.kind = WIRE_ENDED, .ended = {event->finish, reason}};
+        message = (wire_message){.kind = WIRE_ENDED, .ended = {event->finish, reason, false}};
     }
     reply(d, j, message);
     if (event->kind == ENGINE_PREEMPTED || event->finish != TOKEN_FINISH_NONE)

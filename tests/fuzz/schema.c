@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void draw(const buffer *program, uint64_t seed)
 {
     buffer text = {0};
-    if (text_walk_draw(program, &(dice){seed}, &text)) {
+    if (text_walk_draw(program, &(dice){seed}, 500, &text)) {
         cJSON *value = NULL;
         status result = json_parse(text.data, text.size, SIZE_MAX, &value);
         assert(result == STATUS_OK || strstr(status_message(), "deep"));

@@ -35,7 +35,7 @@ static void draw_texts(const buffer *program, const cJSON *question, buffer *ans
     dice d = {json_get(question, "seed")->valueint};
     for (int i = 0, count = 0; i < json_get(question, "draws")->valueint; i++) {
         buffer text = {0};
-        if (text_walk_draw(program, &d, &text)) {
+        if (text_walk_draw(program, &d, 20000, &text)) {
             buffer_puts(answer, count++ ? ",\"" : "\"");
             for (size_t k = 0; k < text.size; k++)
                 buffer_printf(answer, "%02x", (uint8_t)text.data[k]);

@@ -5,8 +5,6 @@
 #include "grammar/grammar.h"
 #include "tests/support/byte_model.h"
 
-enum { MAX_SIZE = 20000 };
-
 bool text_walk_accepts(const buffer *program, const char *text, size_t size)
 {
     grammar_matcher *m;
@@ -47,7 +45,7 @@ static int closing_byte(const uint32_t *mask)
     return -1;
 }
 
-bool text_walk_draw(const buffer *program, dice *d, buffer *text)
+bool text_walk_draw(const buffer *program, dice *d, int max_size, buffer *text)
 {
     static grammar_vocabulary *bytes;
     if (!bytes)
@@ -59,7 +57,7 @@ bool text_walk_draw(const buffer *program, dice *d, buffer *text)
     /* A walk grows keener to end as it goes. Some hold on to one byte, to reach 0.999... */
     uint32_t patience = 16 << dice_below(d, 7), habit = dice_one_in(d, 3) ? 16 : 1, mask[8];
     bool ended = false;
-    for (int size = 0, byte = -1; size < MAX_SIZE && !ended; size++) {
+    for (int size = 0, byte = -1; size < max_size && !ended; size++) {
         if (grammar_matcher_fill_mask(m, mask) != STATUS_OK)
             break;
         bool keen = dice_below(d, patience + size) >= patience && !dice_one_in(d, 4);

@@ -8,7 +8,7 @@
 bool text_walk_accepts(const buffer *program, const char *text, size_t size);
 
 /* Appends a text of the language, of JSON. False if the walk met one of the matcher's limits or
- * found no end. It aborts where a mask allows a byte that leads nowhere. */
-bool text_walk_draw(const buffer *program, dice *d, buffer *text);
+ * found no end within max_size. It aborts where a mask allows a byte that leads nowhere. */
+bool text_walk_draw(const buffer *program, dice *d, int max_size, buffer *text);
 
 #endif

@@ -133,7 +133,7 @@ static void stir(rig *r, rig_worker **w, dice *d, bool may_fail)
         rig_tick(r, 1);
     } else if (roll < 4 && may_fail) {
         say_of(*w, request,
-               (wire_message){.kind = WIRE_ENDED, .ended = {TOKEN_FINISH_ERROR, "no"}});
+               (wire_message){.kind = WIRE_ENDED, .ended = {TOKEN_FINISH_ERROR, "no", false}});
     } else if (roll < 5 && may_fail) {
         cluster_abandon(r->cluster, "stopping", r->now_ns);
     } else if (roll < 50) {
