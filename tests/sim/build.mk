@@ -39,18 +39,18 @@ kept-credit_FILE  := router/cluster/handoffs.c
 kept-credit_EDIT  := /^void handoff_end/,/^}/s/return_credit(r)/r->is_granted = false/
 kept-credit_CHECK := lost credit
 
-$(foreach p,$(PLANTED),$(eval build/planted/$p.c: $($p_FILE)))
-build/planted/%.c: tests/sim/build.mk
+$(foreach p,$(PLANTED),$(eval build/faults/$p.c: $($p_FILE)))
+build/faults/%.c: tests/sim/build.mk
 	@mkdir -p $(@D)
 	@sed '$($*_EDIT)' $($*_FILE) >$@
 	@! cmp -s $@ $($*_FILE) || { echo "$*: its edit no longer applies to $($*_FILE)"; exit 1; }
 
 # The copy defines all that the original does, so the linker leaves that in the library.
-build/planted/%.run: build/planted/%.c $(SIM_OBJECTS) build/release/libbaton.a
+build/faults/%.run: build/faults/%.c $(SIM_OBJECTS) build/release/libbaton.a
 	@$(CC) $(CFLAGS) $(LANGUAGE) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
 # A fault may trip another check first, so the seeds run one by one.
-catch/%: build/planted/%.run
+catch/%: build/faults/%.run
 	@for seed in $$(seq 500); do \
 	    report=$$($< seeds --first $$seed --count 1 | grep ': $($*_CHECK): ') \
 	        && echo "$@: $$report" && exit; \
