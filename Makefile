@@ -141,8 +141,10 @@ test-long: test
 	@$(MAKE) test-fuzz FUZZ_SECONDS=120
 	@$(MAKE) test-e2e PYTEST_ARGS='-m long'
 
-test-unit: $(UNITS:%=build/release/unit/%) $(UNITS:%=build/asan/unit/%)
-	@set -e; for unit in $^; do echo $$unit; $$unit; done
+test-unit: $(UNITS:%=unit-%)
+unit-%: build/release/unit/% build/asan/unit/%
+	@for unit in $^; do $$unit >$$unit.log 2>&1 || { cat $$unit.log; exit 1; }; \
+	    echo "$$unit: $$(tail -n 1 $$unit.log)"; done
 
 test-fuzz: $(FUZZERS:%=fuzz-%)
 fuzz-%: build/fuzz/bin/%
