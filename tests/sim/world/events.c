@@ -62,7 +62,7 @@ static void happen(sim_world *world, sim_event event)
     if (!p || !p->is_dead)
         event.handler(event.user, event.load);
     world->running = NULL;
-    free(event.load);
+    free(event.load); // NOLINT(clang-analyzer-unix.Malloc): it cannot see that each is popped once.
 }
 
 void sim_run(sim_world *world, uint64_t span_ns)

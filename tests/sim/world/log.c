@@ -45,6 +45,8 @@ void log_line(const char *level, const char *format, ...)
     putchar('\n');
 }
 
+/* A crash is reported from its signal, when the process has nothing left to lose.
+ * NOLINTBEGIN(bugprone-signal-handler) */
 void sim_fail(const sim_world *world, const char *check, const char *format, ...)
 {
     printf("seed %" PRIu64 " failed at %.6f s: %s: ", world->config.seed,
@@ -57,6 +59,7 @@ void sim_fail(const sim_world *world, const char *check, const char *format, ...
     fflush(stdout);
     _exit(EXIT_FAILURE);
 }
+/* NOLINTEND(bugprone-signal-handler) */
 
 static void describe(const wire_message *m, buffer *out)
 {
