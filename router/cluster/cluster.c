@@ -30,10 +30,9 @@ void cluster_recount(cluster *c)
     const cluster_member *m;
     TAILQ_FOREACH (m, &c->members[DECODE], link)
         if (m->state == MEMBER_READY) {
-            uint64_t pool_tokens = (uint64_t)m->limits.page_count * m->limits.page_tokens;
             c->limits.vocab_size = m->limits.vocab_size;
             c->limits.max_context = MIN(c->limits.max_context, m->limits.max_context);
-            c->limits.pool_tokens = MIN(c->limits.pool_tokens, pool_tokens);
+            c->limits.pool_tokens = MIN(c->limits.pool_tokens, member_pool_tokens(m));
         }
 }
 
@@ -74,7 +73,7 @@ cluster_usage cluster_get_usage(const cluster *c)
             continue;
         usage.running += m->request_count;
         usage.page_count += m->limits.page_count;
-        usage.pool_tokens += (uint64_t)m->limits.page_count * m->limits.page_tokens;
+        usage.pool_tokens += member_pool_tokens(m);
         usage.page_tokens = m->limits.page_tokens;
         held_pages += m->load.held_pages;
     }

@@ -38,6 +38,11 @@ void member_send(const cluster_member *m, const wire_message *message)
         m->ops->send(m->peer, message);
 }
 
+uint64_t member_pool_tokens(const cluster_member *m)
+{
+    return (uint64_t)m->limits.page_count * m->limits.page_tokens;
+}
+
 bool member_takes_work(const cluster_member *m)
 {
     return m->state == MEMBER_READY && m->silent_ticks <= CLUSTER_DOUBT_TICKS;

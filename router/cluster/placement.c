@@ -80,7 +80,7 @@ uint64_t cluster_open_places(const cluster *c)
 
 static uint64_t longest_request(const cluster_member *m)
 {
-    return MIN(m->limits.max_context, (uint64_t)m->limits.page_count * m->limits.page_tokens);
+    return MIN(m->limits.max_context, member_pool_tokens(m));
 }
 
 /* A request fitted every worker when it came, but smaller ones may have joined since. If only such

@@ -165,6 +165,8 @@ cluster_usage cluster_get_usage(const cluster *c);
 void member_send(const cluster_member *m, const wire_message *message);
 const char *member_state_name(cluster_member_state state);
 
+uint64_t member_pool_tokens(const cluster_member *m);
+
 /* Ready, and heard from lately. */
 bool member_takes_work(const cluster_member *m);
 
