@@ -81,17 +81,21 @@ test-packages: packages
 lint-packages: test-packages
 	@.ci/packages $(LINT_PACKAGES)
 
-# Three builds of one source tree: $1 is the folder, $2 the compiler, $3 what it must wait for.
+# The CPU's kernels parse nothing and are slow to compile, so fuzz targets get them as released.
+KERNELS := $(filter common/compute/cpu/simd/% %/avx512_emulated.c,$(SOURCES) $(SUPPORT))
+
+# Three builds of one source tree: $1 is the folder, $2 the compiler, $3 what it must wait for, and
+# $4 the files that it leaves out.
 define flavour
 build/$1/%.o: %.c Makefile | $3
 	@mkdir -p $$(@D)
 	@echo "  CC $$@"
 	@$2 $$(LANGUAGE) $$(call isa,$$<) -MMD -MP -c $$< -o $$@
 
-build/$1/libbaton.a: $$(SOURCES:%.c=build/$1/%.o)
+build/$1/libbaton.a: $$(patsubst %.c,build/$1/%.o,$$(filter-out $4,$$(SOURCES)))
 	@mkdir -p $$(@D) && rm -f $$@ && $$(AR) qcs $$@ $$^
 
-build/$1/libsupport.a: $$(SUPPORT:%.c=build/$1/%.o)
+build/$1/libsupport.a: $$(patsubst %.c,build/$1/%.o,$$(filter-out $4,$$(SUPPORT)))
 	@mkdir -p $$(@D) && rm -f $$@ && $$(AR) qcs $$@ $$^
 
 build/$1/unit/%: build/$1/tests/unit/%.o build/$1/libsupport.a build/$1/libbaton.a
@@ -100,7 +104,7 @@ build/$1/unit/%: build/$1/tests/unit/%.o build/$1/libsupport.a build/$1/libbaton
 endef
 $(eval $(call flavour,release,$$(CC) $$(CFLAGS),packages))
 $(eval $(call flavour,asan,$$(CC) $$(SANITIZE),test-packages))
-$(eval $(call flavour,fuzz,clang $$(SANITIZE) -fsanitize=fuzzer-no-link,test-packages))
+$(eval $(call flavour,fuzz,clang $$(SANITIZE) $$(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link,test-packages,$$(KERNELS)))
 $(patsubst %.c,build/release/%.o,$(filter tests/%.c,$(C_FILES))): | test-packages
 # The assembler includes these, so the compiler does not list them.
 $(foreach f,release asan fuzz,build/$f/router/http/openapi.o): $(wildcard router/http/*.json)
@@ -116,7 +120,8 @@ $(PROGRAMS):
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(EXPORTS) $(LDLIBS) -o $@
 
-build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/libbaton.a
+build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/libbaton.a \
+                  build/release/libbaton.a
 	@mkdir -p $(@D)
 	@clang $(SANITIZE) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
 
@@ -185,7 +190,7 @@ TIDY_INPUTS := $(filter %.h %.cuh,$(C_FILES)) .clang-tidy Makefile tests/emulato
 tidy: $(addprefix tidy/,$(filter %.c %.cu,$(C_FILES)))
 tidy/%: build/tidy/$(TIDY_NODES)/%.passed ;
 build/tidy/$(TIDY_NODES)/%.passed: % $(TIDY_INPUTS) | lint-packages
-	@out=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) \
+	@out=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) -Wno-error -Wreserved-identifier \
 	    -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>&1) || { echo "$$out"; exit 1; }
 	@mkdir -p $(@D) && touch $@
 

@@ -78,7 +78,7 @@ static __m512i emulate_ternarylogic(__m512i a, __m512i b, __m512i c, int table)
     return out;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier): these are the intrinsics' own names.
+// NOLINTBEGIN(clang-diagnostic-reserved-*): these are the intrinsics' own names.
 #define _mm512_fmadd_ps emulate_fmadd
 #define _mm512_dpbf16_ps emulate_dpbf16
 #define _mm512_cvtph_ps emulate_cvtph
@@ -86,7 +86,7 @@ static __m512i emulate_ternarylogic(__m512i a, __m512i b, __m512i c, int table)
 #define _mm512_testn_epi16_mask emulate_testn
 #define _mm512_ternarylogic_epi32 emulate_ternarylogic
 #define __m512bh __m512
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 #define VEC_EMULATED
 #define VEC_HAS_DOT 1

@@ -10,7 +10,7 @@
 
 #include "emulated/block.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's. */
 #define __global__
 #define __device__
 #define __host__
@@ -23,7 +23,7 @@
 
 /* The tag is for shared.ld, which gathers these variables. */
 #define __shared__ __attribute__((abi_tag("shared"))) static
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #include "emulated/arithmetic.cuh"
 #include "emulated/memory.cuh"

@@ -2,7 +2,7 @@
 #ifndef EMULATED_ARITHMETIC_CUH
 #define EMULATED_ARITHMETIC_CUH
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's. */
 
 template <typename To, typename From> To emulated_bits(From from)
 {
@@ -146,6 +146,6 @@ inline void sincospif(float x, float *sine, float *cosine)
     *cosine = cos(M_PI * x);
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif

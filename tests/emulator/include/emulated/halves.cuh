@@ -4,7 +4,7 @@
 
 #include <cuda_runtime.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's. */
 
 struct __half {
     uint16_t bits;
@@ -62,6 +62,6 @@ inline float2 __bfloat1622float2(__nv_bfloat162 pair)
     return {__bfloat162float(pair.x), __bfloat162float(pair.y)};
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "emulated/arithmetic.cuh"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's. */
 
 template <typename T> T __ldg(const T *from)
 {
@@ -68,6 +68,6 @@ T atomicCAS(T *at, std::common_type_t<T> expected, std::common_type_t<T> value)
     return atomicExch(at, *at == expected ? value : *at);
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif

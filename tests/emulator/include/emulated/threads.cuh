@@ -4,7 +4,7 @@
 
 #include "emulated/arithmetic.cuh"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's. */
 
 constexpr int warpSize = EMULATED_WARP;
 
@@ -124,6 +124,6 @@ EMULATED_REDUCTION(__reduce_min_sync, min(a, b))
 EMULATED_REDUCTION(__reduce_max_sync, max(a, b))
 EMULATED_REDUCTION(__reduce_or_sync, a | b)
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif
