@@ -39,12 +39,6 @@ typedef struct {
  * have been cut short, and does not count. */
 void worker_report_lap(worker_report *r, const engine_step *step, worker_lap lap);
 
-static inline void worker_report_step(worker_report *r, const engine_step *step,
-                                      uint64_t duration_ns)
-{
-    worker_report_lap(r, step, (worker_lap){duration_ns, duration_ns});
-}
-
 /* Broadcasts what has changed: the cache, and then the load. */
 void worker_report_changes(worker_report *r);
 

@@ -137,7 +137,8 @@ static bool step(uint32_t percent)
         if (s->row_count > 1)
             ns += WORK_NS * token_work(s->first_position, s->row_count, PARITY);
     }
-    worker_report_step(r.report, planned, ns * percent / 100);
+    ns = ns * percent / 100;
+    worker_report_lap(r.report, planned, (worker_lap){ns, ns});
     engine_complete(r.engine);
     drop_events();
     return true;
@@ -276,7 +277,7 @@ static void an_abandoned_step_is_not_timed(void **state)
     engine_sequence *s = launch(1, ROWS, 1);
     const engine_step *planned = engine_plan(r.engine);
     engine_release(r.engine, s);
-    worker_report_step(r.report, planned, STEP_NS);
+    worker_report_lap(r.report, planned, (worker_lap){STEP_NS, STEP_NS});
     engine_complete(r.engine);
     worker_report_beat(r.report);
     assert_int_equal(first->load.step_ns, 200);
