@@ -143,9 +143,8 @@ worker_report *worker_report_create(engine *e, const worker_report_config *confi
     r->engine = e;
     r->config = *config;
     uint32_t stage_count = MAX(config->stage_count, 1);
-    r->round = worker_speeds_guess(config->step_ns, config->work_ns);
-    r->slowest = worker_speeds_guess(howmany(config->step_ns, stage_count),
-                                     howmany(config->work_ns, stage_count));
+    r->round = worker_speeds_guess(config->step_ns, config->work_ns * stage_count);
+    r->slowest = worker_speeds_guess(howmany(config->step_ns, stage_count), config->work_ns);
     r->told = engine_load(r);
     r->untold.send = config->broadcast;
     r->untold.user = config->user;

@@ -14,12 +14,12 @@ typedef struct {
     uint32_t parity_tokens; /* For token_work. */
     /* Stand for the speeds until they are measured. They should flatter the worker: one that seems
      * slow gets no work, and so is never measured. */
-    uint64_t step_ns, work_ns; /* Not 0. */
+    uint64_t step_ns, work_ns; /* As in a wire_load. Not 0. */
     /* Or NULL. The token_work of prompts that the role holds and the engine has yet to admit. */
     uint64_t (*waiting_work)(void *user, uint32_t parity_tokens);
     worker_report_sender *broadcast;
     void *user;
-    uint32_t stage_count; /* Of a pipeline, for which the two guesses are of all stages in turn. */
+    uint32_t stage_count; /* Of a pipeline, or 0. */
 } worker_report_config;
 
 enum { WORKER_REPORT_MAX_CHANGES = 4096 }; /* In one WIRE_CACHE. */

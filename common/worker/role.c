@@ -39,17 +39,16 @@ static worker_report *create_report(worker_process *p)
 {
     const worker_replica *replica = p->worker.replica;
     const model_info *info = model_get_info(replica->model);
-    const compute_place place = worker_group_place(p->worker.group);
     worker_guess guess = replica->on_gpu ? worker_guess_gpu(info)
                                          : worker_guess_cpu(info, replica->device->thread_count);
     const worker_report_config config = {
         .parity_tokens = p->ready.ready.costs.parity_tokens,
-        .step_ns = howmany(guess.step_ns, place.tensor_size),
-        .work_ns = howmany(guess.work_ns, place.tensor_size),
+        .step_ns = guess.step_ns,
+        .work_ns = guess.work_ns,
         .waiting_work = p->role->waiting_work ? waiting_work : NULL,
         .broadcast = worker_routers_broadcast,
         .user = p,
-        .stage_count = place.stage_count,
+        .stage_count = info->place.stage_count,
     };
     return worker_report_create(p->worker.engine, &config);
 }

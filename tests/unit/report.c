@@ -270,6 +270,18 @@ static void a_pipeline_tells_the_way_round_and_its_slowest_stage(void **state)
     assert_in_range(first->load.work_ns, WORK_NS * 95 / 100, WORK_NS * 105 / 100);
 }
 
+static void a_pipeline_first_tells_its_guesses_as_they_were_given(void **state)
+{
+    (void)state;
+    start(PAGE, 8, true);
+    worker_report_destroy(r.report);
+    r.report = worker_report_create(
+        r.engine, &(worker_report_config){PARITY, 200, 10, NULL, broadcast, .stage_count = 4});
+    const router *late = join();
+    assert_int_equal(late->load.step_ns, 200);
+    assert_int_equal(late->load.work_ns, 10);
+}
+
 static void an_abandoned_step_is_not_timed(void **state)
 {
     (void)state;
@@ -339,6 +351,7 @@ int main(void)
         TEST(the_backlog_is_what_is_left_of_prompts_that_run_here),
         TEST(finds_the_speeds_from_steps_at_any_context),
         TEST(a_pipeline_tells_the_way_round_and_its_slowest_stage),
+        TEST(a_pipeline_first_tells_its_guesses_as_they_were_given),
         TEST(an_abandoned_step_is_not_timed),
         TEST(jitter_is_no_news_but_a_new_speed_is),
         TEST(a_beat_always_speaks_and_in_time_forgives),
