@@ -29,7 +29,7 @@ static void print_capacity(const cluster *workers)
 
 static bool are_alike(const cJSON *a, const cJSON *b)
 {
-    return !strcmp(overview_text(a, "role"), overview_text(b, "role")) &&
+    return !strcmp(json_get_text(a, "role"), json_get_text(b, "role")) &&
            !strcmp(overview_say_shape(a).text, overview_say_shape(b).text);
 }
 
@@ -46,7 +46,7 @@ static void print_shapes(const cluster *workers)
         if (worker->next && are_alike(worker, worker->next))
             continue;
         if (*overview_say_shape(worker).text)
-            printf("%u %s worker%s: %s\n", count, overview_text(worker, "role"),
+            printf("%u %s worker%s: %s\n", count, json_get_text(worker, "role"),
                    count == 1 ? "" : "s", overview_say_shape(worker).text);
         count = 0;
     }

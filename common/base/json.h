@@ -20,6 +20,9 @@ enum { JSON_MAX_DEPTH = 128 };
  * number beyond the range of a double. A failure names the line and column. */
 status json_parse(const char *text, size_t size, size_t max_values, cJSON **root);
 
+/* The same, for JSON that a tree holds as a string. */
+status json_parse_string(const char *tree_string, size_t max_values, cJSON **root);
+
 /* Parses FOLDER/NAME, which must hold an object, and may have Python's NaN and Infinity.
  * STATUS_NOT_FOUND: there is no such file. The message names the path. */
 status json_load(const char *folder, const char *name, cJSON **root);
@@ -29,6 +32,12 @@ status json_load_optional(const char *folder, const char *name, cJSON **root);
 
 /* A member by its exact name. NULL if it is absent or null, or if `object` is not an object. */
 const cJSON *json_get(const cJSON *object, const char *key);
+
+/* A member that is a string, or else "". */
+const char *json_get_text(const cJSON *object, const char *key);
+
+/* Gives the value to the object, in place of any member of that name. */
+void json_set(cJSON *object, const char *key, cJSON *value);
 
 /* Copies each member of `changes`, which may be NULL, over the object's member of that name. */
 void json_update(cJSON *object, const cJSON *changes);

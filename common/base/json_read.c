@@ -81,6 +81,15 @@ status json_parse(const char *text, size_t size, size_t max_values, cJSON **root
     return parse(text, size, max_values, false, root);
 }
 
+status json_parse_string(const char *tree_string, size_t max_values, cJSON **root)
+{
+    buffer text = {0};
+    json_append_bytes(&text, tree_string);
+    status result = json_parse(text.data, text.size, max_values, root);
+    buffer_free(&text);
+    return result;
+}
+
 static status parse_object(const buffer *text, cJSON **root)
 {
     cJSON *tree;
@@ -118,13 +127,23 @@ const cJSON *json_get(const cJSON *object, const char *key)
     return cJSON_IsNull(member) ? NULL : member;
 }
 
+const char *json_get_text(const cJSON *object, const char *key)
+{
+    const char *text = cJSON_GetStringValue(json_get(object, key));
+    return text ? text : "";
+}
+
+void json_set(cJSON *object, const char *key, cJSON *value)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+}
+
 void json_update(cJSON *object, const cJSON *changes)
 {
     const cJSON *member;
-    cJSON_ArrayForEach (member, changes) {
-        cJSON_DeleteItemFromObjectCaseSensitive(object, member->string);
-        cJSON_AddItemToObject(object, member->string, cJSON_Duplicate(member, true));
-    }
+    cJSON_ArrayForEach (member, changes)
+        json_set(object, member->string, cJSON_Duplicate(member, true));
 }
 
 size_t json_count_values(const cJSON *value)

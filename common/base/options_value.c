@@ -221,12 +221,6 @@ static status check_path(const char *path)
     return FAIL(STATUS_INVALID, "give at most %d keys", MAX_PATH_KEYS);
 }
 
-static void put(cJSON *object, const char *key, cJSON *value)
-{
-    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
-    cJSON_AddItemToObject(object, key, value);
-}
-
 status options_store_member(const char *path, const char *text, cJSON **object)
 {
     cJSON *value;
@@ -239,10 +233,10 @@ status options_store_member(const char *path, const char *text, cJSON **object)
     char *keys = mem_printf("%s", path), *rest = keys, *key = strsep(&rest, ".");
     for (; rest; key = strsep(&rest, ".")) {
         if (!cJSON_IsObject(json_get(parent, key)))
-            put(parent, key, cJSON_CreateObject());
+            json_set(parent, key, cJSON_CreateObject());
         parent = cJSON_GetObjectItemCaseSensitive(parent, key);
     }
-    put(parent, key, value);
+    json_set(parent, key, value);
     free(keys);
     return STATUS_OK;
 }

@@ -195,10 +195,8 @@ static status read_value(reader *r, unsigned depth, cJSON **out)
 
     char *name = mem_printf("%s", anchor);
     status result = read_node(r, depth, out);
-    if (result == STATUS_OK && (result = spend_on_copy(r, *out, depth)) == STATUS_OK) {
-        cJSON_DeleteItemFromObjectCaseSensitive(r->anchors, name);
-        cJSON_AddItemToObject(r->anchors, name, cJSON_Duplicate(*out, true));
-    }
+    if (result == STATUS_OK && (result = spend_on_copy(r, *out, depth)) == STATUS_OK)
+        json_set(r->anchors, name, cJSON_Duplicate(*out, true));
     free(name);
     return result;
 }

@@ -135,7 +135,7 @@ status bpe_load(bpe *b, const cJSON *model, const vocabulary *v)
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         const cJSON *value = json_get(model, unsupported[i]);
         if (cJSON_IsTrue(value) || cJSON_GetNumberValue(value) > 0 ||
-            *field_text(model, unsupported[i]))
+            *json_get_text(model, unsupported[i]))
             return FAIL(STATUS_UNSUPPORTED,
                         "model.%s is not supported; baton reads byte-level BPE tokenizers",
                         unsupported[i]);
@@ -144,7 +144,7 @@ status bpe_load(bpe *b, const cJSON *model, const vocabulary *v)
     b->vocabulary = v;
     b->ignore_merges = field_flag(model, "ignore_merges", false);
     b->fuse_unknown = field_flag(model, "fuse_unk", false);
-    const char *unknown = field_text(model, "unk_token");
+    const char *unknown = json_get_text(model, "unk_token");
     b->unknown_id = vocabulary_find_name(v, unknown, strlen(unknown));
     for (int byte = 0; byte < 256; byte++)
         b->byte_ids[byte] = vocabulary_find_bytes(v, &(char){(char)byte}, 1);

@@ -6,13 +6,6 @@
 
 #include "base/json.h"
 
-/* A member that is a string, or "". */
-static inline const char *field_text(const cJSON *object, const char *key)
-{
-    const cJSON *value = json_get(object, key);
-    return value && cJSON_IsString(value) ? value->valuestring : "";
-}
-
 static inline bool field_flag(const cJSON *object, const char *key, bool otherwise)
 {
     const cJSON *value = json_get(object, key);
@@ -21,7 +14,7 @@ static inline bool field_flag(const cJSON *object, const char *key, bool otherwi
 
 static inline bool field_is_type(const cJSON *object, const char *type)
 {
-    return strcmp(field_text(object, "type"), type) == 0;
+    return strcmp(json_get_text(object, "type"), type) == 0;
 }
 
 /* Refuses a part of the pipeline, such as the "normalizer", for its type. */
@@ -29,7 +22,7 @@ static inline status field_refuse_type(const cJSON *object, const char *part, co
 {
     return FAIL(STATUS_UNSUPPORTED,
                 "the %s \"%.80s\" is not supported; baton reads byte-level BPE tokenizers, with %s",
-                part, field_text(object, "type"), known);
+                part, json_get_text(object, "type"), known);
 }
 
 #endif

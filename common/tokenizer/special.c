@@ -19,7 +19,7 @@ static status read_content(special_loader *l, const cJSON *entry)
 {
     buffer_truncate(&l->text, 0);
     json_append_bytes(&l->text,
-                      cJSON_IsString(entry) ? entry->valuestring : field_text(entry, "content"));
+                      cJSON_IsString(entry) ? entry->valuestring : json_get_text(entry, "content"));
     if (l->text.size == 0 || l->text.size > ADDED_MAX_BYTES)
         return FAIL(STATUS_INVALID, "the content \"%.80s\" has %zu bytes; it may have 1 to %d",
                     buffer_text(&l->text), l->text.size, ADDED_MAX_BYTES);
@@ -173,7 +173,7 @@ static status read_template(tokenizer *t, const cJSON *processor)
             text_count++;
             continue;
         }
-        const char *name = field_text(json_get(piece, "SpecialToken"), "id");
+        const char *name = json_get_text(json_get(piece, "SpecialToken"), "id");
         const cJSON *ids = json_get(json_get(json_get(processor, "special_tokens"), name), "ids");
         if (!ids)
             return FAIL(STATUS_INVALID, "the post_processor gives no ids for \"%.80s\"", name);

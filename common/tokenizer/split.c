@@ -60,15 +60,15 @@ static status add_regex(split_chain *chain, const char *regex)
 
 static status add_split(split_chain *chain, const cJSON *step)
 {
-    const char *behavior = field_text(step, "behavior");
+    const char *behavior = json_get_text(step, "behavior");
     if (strcmp(behavior, "Isolated") != 0)
         return FAIL(STATUS_UNSUPPORTED,
                     "the Split behavior \"%.80s\" is not supported, only Isolated", behavior);
     const cJSON *pattern = json_get(step, "pattern");
-    if (*field_text(pattern, "Regex"))
-        return add_regex(chain, field_text(pattern, "Regex"));
-    if (*field_text(pattern, "String"))
-        return add_compiled(chain, field_text(pattern, "String"), PCRE2_LITERAL);
+    if (*json_get_text(pattern, "Regex"))
+        return add_regex(chain, json_get_text(pattern, "Regex"));
+    if (*json_get_text(pattern, "String"))
+        return add_compiled(chain, json_get_text(pattern, "String"), PCRE2_LITERAL);
     return FAIL(STATUS_INVALID, "a Split step has no pattern");
 }
 
@@ -76,7 +76,7 @@ static status add_step(split_chain *chain, const cJSON *step)
 {
     if (chain->byte_level)
         return FAIL(STATUS_UNSUPPORTED, "the pre_tokenizer \"%.80s\" may not follow ByteLevel",
-                    field_text(step, "type"));
+                    json_get_text(step, "type"));
     if (field_is_type(step, "Sequence")) {
         const cJSON *steps = json_get(step, "pretokenizers"), *inner;
         cJSON_ArrayForEach (inner, steps)

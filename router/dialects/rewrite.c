@@ -16,15 +16,9 @@ void dialect_copy_all(const cJSON *from, const char *const *names, cJSON *to)
         dialect_put(to, *names, json_get(from, *names));
 }
 
-const char *dialect_word(const cJSON *object, const char *name)
-{
-    const char *word = cJSON_GetStringValue(json_get(object, name));
-    return word ? word : "";
-}
-
 bool dialect_is(const cJSON *object, const char *type)
 {
-    return strcmp(dialect_word(object, "type"), type) == 0;
+    return strcmp(json_get_text(object, "type"), type) == 0;
 }
 
 status dialect_read_string(const cJSON *object, const char *name, const char **out)
@@ -53,7 +47,7 @@ status dialect_read_each(const cJSON *array, dialect_reader *read, void *user)
 
 status dialect_append_part(const cJSON *part, buffer *text)
 {
-    const char *type = dialect_word(part, "type"), *piece = cJSON_GetStringValue(part);
+    const char *type = json_get_text(part, "type"), *piece = cJSON_GetStringValue(part);
     const char *key = strcmp(type, "refusal") == 0 ? "refusal" : "text";
     if (!piece && *type && !strstr(type, key))
         return FAIL(STATUS_UNSUPPORTED,

@@ -8,8 +8,6 @@
 void dialect_put(cJSON *to, const char *name, const cJSON *value);
 void dialect_copy_all(const cJSON *from, const char *const *names, cJSON *to); /* Up to a NULL. */
 
-/* An object's member, if it is a string; else "". */
-const char *dialect_word(const cJSON *object, const char *name);
 bool dialect_is(const cJSON *object, const char *type); /* Whether that is its "type". */
 
 /* These, and the readers of a conversation, fail with a message that reads on from the path of the

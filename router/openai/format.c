@@ -15,11 +15,8 @@ static status read_schema(grammar_builder *b, const cJSON *value, grammar_node *
     if (!cJSON_IsString(value))
         return grammar_schema(b, value, out);
 
-    buffer text = {0};
-    json_append_bytes(&text, value->valuestring);
     cJSON *parsed;
-    status result = json_parse(text.data, text.size, OPENAI_MAX_VALUES, &parsed);
-    buffer_free(&text);
+    status result = json_parse_string(value->valuestring, OPENAI_MAX_VALUES, &parsed);
     if (result != STATUS_OK)
         return FAIL(result, "the string cannot be read as JSON: %s", status_message());
     result = grammar_schema(b, parsed, out);

@@ -14,9 +14,7 @@ static cJSON *member(cJSON *object, const char *key)
 
 static void set_string(cJSON *object, const char *key, const char *text)
 {
-    cJSON *value = cJSON_CreateString(text); /* First, as the text may be the old value's. */
-    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
-    cJSON_AddItemToObject(object, key, value);
+    json_set(object, key, cJSON_CreateString(text));
 }
 
 /* Templates ask whether a key is there, so a null or a stranger's key could change the prompt. */
@@ -74,16 +72,13 @@ static status parse_arguments(cJSON *function, size_t *values_left)
     if (arguments && !cJSON_IsString(arguments))
         return STATUS_OK;
 
-    buffer text = {0};
-    json_append_bytes(&text, arguments && *arguments->valuestring ? arguments->valuestring : "{}");
+    const char *text = json_get_text(function, "arguments");
     cJSON *parsed;
-    status result = json_parse(text.data, text.size, *values_left, &parsed);
-    buffer_free(&text);
+    status result = json_parse_string(*text ? text : "{}", *values_left, &parsed);
     if (result != STATUS_OK)
         return FAIL(result, ".tool_calls has 'arguments' that are not JSON: %s", status_message());
     *values_left -= MIN(json_count_values(parsed), *values_left);
-    cJSON_DeleteItemFromObjectCaseSensitive(function, "arguments");
-    cJSON_AddItemToObject(function, "arguments", parsed);
+    json_set(function, "arguments", parsed);
     return STATUS_OK;
 }
 
@@ -141,10 +136,8 @@ static void normalise_all(cJSON *messages, openai_error *error)
 
 static void supply(cJSON *variables, const char *name, const cJSON *value)
 {
-    if (!value || json_get(variables, name))
-        return;
-    cJSON_DeleteItemFromObjectCaseSensitive(variables, name);
-    cJSON_AddItemToObject(variables, name, cJSON_Duplicate(value, true));
+    if (value && !json_get(variables, name))
+        json_set(variables, name, cJSON_Duplicate(value, true));
 }
 
 void openai_set_thinking(cJSON *chat, bool on)
@@ -166,8 +159,8 @@ static const cJSON *read_variables(const openai_model *model, cJSON *body, opena
 {
     cJSON *variables = (cJSON *)openai_field(body, "chat_template_kwargs", cJSON_Object, error);
     if (!variables) {
-        cJSON_DeleteItemFromObjectCaseSensitive(body, "chat_template_kwargs");
-        variables = cJSON_AddObjectToObject(body, "chat_template_kwargs");
+        variables = cJSON_CreateObject();
+        json_set(body, "chat_template_kwargs", variables);
     }
     supply(variables, "documents", openai_field(body, "documents", cJSON_Array, error));
     const cJSON *effort = openai_field(body, "reasoning_effort", cJSON_String, error), *item;

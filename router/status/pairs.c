@@ -25,7 +25,7 @@ typedef struct {
 
 static bool is_ready(const cJSON *json)
 {
-    return !strcmp(overview_text(json, "state"), "ready");
+    return !strcmp(json_get_text(json, "state"), "ready");
 }
 
 /* What hand-offs have reached, or else the proof. */
@@ -41,14 +41,14 @@ static void write_each(const cJSON *pairs, buffer *out)
     buffer_puts(&lines, "Pair from\tTo\tState\tTransport\tSpeed\tVia\n");
     const cJSON *json;
     cJSON_ArrayForEach (json, pairs) {
-        buffer_printf(&lines, "%s\t%s\t%s", overview_say_text(overview_text(json, "prefill")).text,
-                      overview_say_text(overview_text(json, "decode")).text,
-                      overview_say_text(overview_text(json, "state")).text);
+        buffer_printf(&lines, "%s\t%s\t%s", overview_say_text(json_get_text(json, "prefill")).text,
+                      overview_say_text(json_get_text(json, "decode")).text,
+                      overview_say_text(json_get_text(json, "state")).text);
         if (is_ready(json))
             buffer_printf(&lines, "\t%s\t%s\t%s",
-                          overview_say_text(overview_text(json, "transport")).text,
+                          overview_say_text(json_get_text(json, "transport")).text,
                           overview_say_speed(speed_of(json)).text,
-                          overview_say_text(overview_text(json, "via")).text);
+                          overview_say_text(json_get_text(json, "via")).text);
         buffer_putc(&lines, '\n');
     }
     buffer_putc(&lines, '\n');
@@ -114,7 +114,7 @@ static void write_bundle(const bundle *b, buffer *lines)
             buffer_printf(lines, "%s\t", overview_say_text((*b->first)->ends[end]).text);
         else
             buffer_printf(lines, "%zu workers\t", b->unshown_count);
-    buffer_printf(lines, "%s\n", overview_say_text(overview_text((*b->first)->json, "state")).text);
+    buffer_printf(lines, "%s\n", overview_say_text(json_get_text((*b->first)->json, "state")).text);
     for (pair **p = b->first; p <= b->last; p++)
         (*p)->is_shown = true;
 }
@@ -164,8 +164,8 @@ void overview_write_pairs(const cJSON *pairs, buffer *out)
     cJSON_ArrayForEach (json, pairs)
         list[is_ready(json) ? ready_count++ : --first_unready] = (pair){
             .json = json,
-            .ends = {overview_text(json, "prefill"), overview_text(json, "decode")},
-            .transport = overview_text(json, "transport"),
+            .ends = {json_get_text(json, "prefill"), json_get_text(json, "decode")},
+            .transport = json_get_text(json, "transport"),
             .bytes_per_s = speed_of(json),
         };
     if (ready_count > 0)

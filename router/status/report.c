@@ -17,7 +17,7 @@ typedef struct {
 
 static bool is(const cJSON *worker, const char *key, const char *value)
 {
-    return !strcmp(overview_text(worker, key), value);
+    return !strcmp(json_get_text(worker, key), value);
 }
 
 static double pages_of(const cJSON *worker, const char *kind)
@@ -56,8 +56,8 @@ static void add_worker(pool *p, const cJSON *worker, buffer *lines)
     p->loading += is_loading;
     p->draining += is(worker, "state", "draining");
 
-    buffer_printf(lines, "%s\t%s", overview_say_text(overview_text(worker, "id")).text,
-                  overview_say_text(overview_text(worker, "state")).text);
+    buffer_printf(lines, "%s\t%s", overview_say_text(json_get_text(worker, "id")).text,
+                  overview_say_text(json_get_text(worker, "state")).text);
     double loaded_percent = overview_number(worker, "loaded_percent");
     if (is_loading && !isnan(loaded_percent))
         buffer_printf(lines, " %s", overview_say_share(loaded_percent, 100).text);

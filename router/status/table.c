@@ -9,12 +9,6 @@
 
 enum { MAX_COLUMNS = 12, GUTTER = 2 };
 
-const char *overview_text(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(json_get(object, key));
-    return text ? text : "";
-}
-
 double overview_number(const cJSON *object, const char *key)
 {
     return cJSON_GetNumberValue(json_get(object, key));

@@ -9,8 +9,7 @@ typedef struct {
     char text[48];
 } overview_cell;
 
-/* A member of an object: "" or NAN if it is absent or of another type, as from another release. */
-const char *overview_text(const cJSON *object, const char *key);
+/* A member of an object: NAN if it is absent or of another type, as from another release. */
 double overview_number(const cJSON *object, const char *key);
 
 /* Each gives "-" for "" or NAN. */

@@ -19,7 +19,7 @@ typedef struct {
 static bool is_billing_line(const history *h, const cJSON *block)
 {
     static const char start[] = "x-anthropic-billing-header:";
-    const char *text = dialect_word(block, "text");
+    const char *text = json_get_text(block, "text");
     return strcmp(h->role, "system") == 0 && strncmp(text, start, strlen(start)) == 0 &&
            !strchr(text, '\n');
 }
@@ -73,7 +73,7 @@ static status read_content(const cJSON *content, history *h)
 static status read_message(const cJSON *message, void *user)
 {
     history *h = user;
-    h->role = dialect_word(message, "role");
+    h->role = json_get_text(message, "role");
     if (strcmp(h->role, "user") != 0 && strcmp(h->role, "assistant") != 0 &&
         strcmp(h->role, "system") != 0)
         return FAIL(STATUS_INVALID, ".role must be user, assistant or system");
@@ -102,7 +102,7 @@ static status read_tool(const cJSON *tool, void *chat)
         return FAIL(STATUS_UNSUPPORTED,
                     " has the type '%.40s', and this server has no tools of its own. Give a 'name' "
                     "and an 'input_schema', with no 'type'",
-                    dialect_word(tool, "type"));
+                    json_get_text(tool, "type"));
     return dialect_add_tool(chat, tool, "input_schema");
 }
 
@@ -112,8 +112,8 @@ static void read_choice(const cJSON *choice, cJSON *chat, openai_error *error)
         dialect_put(chat, "tool_choice", json_get(choice, "type"));
     else if (dialect_is(choice, "any"))
         cJSON_AddStringToObject(chat, "tool_choice", "required");
-    else if (dialect_is(choice, "tool") && *dialect_word(choice, "name"))
-        dialect_choose_tool(chat, dialect_word(choice, "name"));
+    else if (dialect_is(choice, "tool") && *json_get_text(choice, "name"))
+        dialect_choose_tool(chat, json_get_text(choice, "name"));
     else if (choice)
         openai_refuse(error, 400, "tool_choice",
                       "'tool_choice' must be an object whose 'type' is \"auto\", \"any\" or "

@@ -69,10 +69,7 @@ static status read_reasoning(const cJSON *item, dialect_turn *turn)
 /* A chat would parse them too, but could not say where in the input a fault is. */
 static status parse_arguments(const char *arguments, history *h, cJSON **out)
 {
-    buffer text = {0};
-    json_append_bytes(&text, *arguments ? arguments : "{}");
-    status result = json_parse(text.data, text.size, h->values_left, out);
-    buffer_free(&text);
+    status result = json_parse_string(*arguments ? arguments : "{}", h->values_left, out);
     if (result != STATUS_OK)
         return FAIL(result, ".arguments cannot be read as JSON: %s", status_message());
     h->values_left -= MIN(json_count_values(*out), h->values_left);
@@ -98,7 +95,7 @@ static status read_call(const cJSON *item, history *h)
 static status read_item(const cJSON *item, void *user)
 {
     history *h = user;
-    const char *state = dialect_word(item, "status");
+    const char *state = json_get_text(item, "status");
     h->is_unfinished = strcmp(state, "incomplete") == 0 || strcmp(state, "in_progress") == 0;
 
     if (dialect_is(item, "") || dialect_is(item, "message"))
@@ -112,7 +109,7 @@ static status read_item(const cJSON *item, void *user)
     return FAIL(STATUS_UNSUPPORTED,
                 " has the type '%.40s'. This server stores nothing and runs no tool, so send only "
                 "message, reasoning, function_call and function_call_output items",
-                dialect_word(item, "type"));
+                json_get_text(item, "type"));
 }
 
 static void read_input(const cJSON *body, cJSON *chat, openai_error *error)
@@ -143,7 +140,7 @@ static status read_tool(const cJSON *tool, void *chat)
     if (!dialect_is(tool, "function"))
         return FAIL(STATUS_UNSUPPORTED,
                     " has the type '%.40s', and only 'function' is supported. Leave it out",
-                    dialect_word(tool, "type"));
+                    json_get_text(tool, "type"));
     if (json_get(tool, "function") && !json_get(tool, "name"))
         return FAIL(STATUS_INVALID,
                     " has a chat's shape. Put 'name' and 'parameters' beside 'type'");
@@ -156,8 +153,8 @@ static void read_tools(const cJSON *body, cJSON *chat, openai_error *error)
     const cJSON *choice = json_get(body, "tool_choice");
     if (!choice || cJSON_IsString(choice))
         dialect_put(chat, "tool_choice", choice);
-    else if (dialect_is(choice, "function") && *dialect_word(choice, "name"))
-        dialect_choose_tool(chat, dialect_word(choice, "name"));
+    else if (dialect_is(choice, "function") && *json_get_text(choice, "name"))
+        dialect_choose_tool(chat, json_get_text(choice, "name"));
     else
         openai_refuse(error, 400, "tool_choice",
                       "'tool_choice' must be \"auto\", \"none\", \"required\" or "
@@ -213,7 +210,7 @@ void responses_translate(const cJSON *body, cJSON *chat, dialect_reply *reply, o
     dialect_set_format(chat, json_get(text, "format"), "text.format", error);
     dialect_put(chat, "max_tokens", json_get(body, "max_output_tokens"));
     dialect_copy_all(body, (const char *const[]){"stop", "parallel_tool_calls", NULL}, chat);
-    if (strcmp(dialect_word(body, "truncation"), "auto") == 0)
+    if (strcmp(json_get_text(body, "truncation"), "auto") == 0)
         cJSON_AddNumberToObject(chat, "truncate_prompt_tokens", -1);
     openai_field(body, "metadata", cJSON_Object, error);
     write_echo(body, &reply->echo, error);
