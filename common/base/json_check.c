@@ -246,7 +246,7 @@ status json_check(const char *text, size_t size, size_t max_values, bool allow_n
     size_t line = 1, column = 1;
     for (const char *at = start; at < c.at; at++) {
         line += *at == '\n';
-        column = *at == '\n' ? 1 : column + ((*at & 0xc0) != 0x80);
+        column = *at == '\n' ? 1 : column + !utf8_continues(*at);
     }
     return FAIL(STATUS_INVALID, "line %zu, column %zu: %s", line, column, status_message());
 }

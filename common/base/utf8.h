@@ -1,4 +1,4 @@
-/* utf8.h: tells characters from damage. */
+/* utf8.h: finds characters, and tells them from damage. */
 #ifndef BASE_UTF8_H
 #define BASE_UTF8_H
 
@@ -8,6 +8,20 @@
 
 #define UTF8_REPLACEMENT "\xef\xbf\xbd"
 #define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* True of each byte of a character but the first. */
+static inline bool utf8_continues(unsigned char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+static inline size_t utf8_count_characters(const char *text, size_t size)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += !utf8_continues(text[i]);
+    return count;
+}
 
 /* True if the bytes, of which there is at least one, start with a character; *length is then its
  * size. Otherwise *length is how many of them one U+FFFD stands for, by Unicode's practice. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "grammar/charset.h"
 
 /* What an escape such as \d gives in place of a character. */
@@ -13,9 +14,7 @@ enum { RANGE_WORK = 16 }; /* To sort one. */
 
 status regex_refuse(const regex_reader *r, const char *fault, const char *remedy)
 {
-    size_t place = 1;
-    for (const char *at = r->start; at < r->at; at++)
-        place += (*at & 0xc0) != 0x80;
+    size_t place = 1 + utf8_count_characters(r->start, r->at - r->start);
     return FAIL(STATUS_INVALID, "the pattern has %s at character %zu: %s", fault, place, remedy);
 }
 

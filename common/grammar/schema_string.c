@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
 #include "grammar/regex.h"
 #include "grammar/schema_parts.h"
 
@@ -73,9 +74,8 @@ schema_count schema_length_of(const schema_set *set)
     schema_count length = {0, GRAMMAR_UNBOUNDED};
     const schema *constant = schema_constant(set);
     if (constant) {
-        for (const char *at = constant->source->valuestring; *at; at++)
-            length.min += (*at & 0xc0) != 0x80;
-        length.max = length.min;
+        const char *text = constant->source->valuestring;
+        length.min = length.max = utf8_count_characters(text, strlen(text));
     }
     for (uint32_t i = 0; i < set->count; i++)
         length = schema_count_both(length, set->at[i]->length);

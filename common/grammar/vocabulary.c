@@ -4,6 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/utf8.h"
 #include "grammar/edges.h"
 #include "grammar/program.h"
 #include "grammar/regex.h"
@@ -78,7 +79,7 @@ static uint32_t sort_into_slice(grammar_vocabulary *v, const spelling *word)
 {
     uint32_t length = 0, index = word->token / 32, bit = 1u << word->token % 32;
     for (uint32_t i = 0; i < word->size; i++)
-        length += (word->bytes[i] & 0xc0) != 0x80;
+        length += !utf8_continues(word->bytes[i]);
     for (uint32_t slice = 0; length <= SLICE_MAX_CHARACTERS && slice < SLICE_REST; slice++) {
         if (!begins(&v->shape_store, v->shapes[slice], word))
             continue;

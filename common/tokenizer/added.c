@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
 
 typedef struct added_node {
     uint32_t child, sibling;
@@ -79,7 +80,7 @@ static size_t size_before(const char *text, size_t at, bool (*passes)(utf8proc_i
     if (at == 0)
         return 0;
     size_t start = at - 1;
-    while ((text[start] & 0xC0) == 0x80)
+    while (utf8_continues(text[start]))
         start--;
     return size_after(text, at, start, passes);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "tokenizer/scan.h"
 
 /* utf8proc deletes it after a syllable. Nothing composes with it. */
@@ -66,7 +67,7 @@ status nfc_append(buffer *out, const char *text, size_t size)
             continue;
         }
         /* A mark may join the character before it. */
-        while (at > done && (text[--at] & 0xC0) == 0x80)
+        while (at > done && utf8_continues(text[--at]))
             continue;
         buffer_append(out, text + done, at - done);
         TRY(append_run(out, text, size, at, &done));

@@ -1,5 +1,6 @@
 #include "tokenizer/split.h"
 
+#include "base/utf8.h"
 #include "tokenizer/fields.h"
 
 typedef struct {
@@ -117,7 +118,7 @@ static size_t next_character(const char *text, size_t size, size_t at)
 {
     do
         at++;
-    while (at < size && (text[at] & 0xC0) == 0x80);
+    while (at < size && utf8_continues(text[at]));
     return at;
 }
 

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "base/utf8.h"
+
 void chat_reply_init(chat_reply *reply, const buffer *stops, size_t stop_count, bool keep_stop)
 {
     *reply = (chat_reply){.stop = chat_stop_create(stops, stop_count, keep_stop)};
@@ -13,18 +15,10 @@ void chat_reply_free(chat_reply *reply)
     buffer_free(&reply->piece);
 }
 
-size_t chat_count_characters(const char *utf8, size_t size)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < size; i++)
-        count += (utf8[i] & 0xc0) != 0x80;
-    return count;
-}
-
 static void pass_on(chat_reply *reply, buffer *text)
 {
     buffer *piece = &reply->piece;
-    reply->character_count += chat_count_characters(piece->data, piece->size);
+    reply->character_count += utf8_count_characters(piece->data, piece->size);
     reply->stopped_by = chat_stop_push(reply->stop, piece->data, piece->size, text);
     buffer_truncate(piece, 0);
 }
@@ -40,7 +34,7 @@ void chat_reply_pass(chat_reply *reply, const char *bytes, size_t size, buffer *
 {
     size_t start = text->size;
     tokenizer_stream_push(&reply->stream, bytes, size, text);
-    reply->character_count += chat_count_characters(buffer_text(text) + start, text->size - start);
+    reply->character_count += utf8_count_characters(buffer_text(text) + start, text->size - start);
 }
 
 void chat_reply_finish(chat_reply *reply, buffer *text)

@@ -28,6 +28,4 @@ void chat_reply_pass(chat_reply *reply, const char *bytes, size_t size, buffer *
 /* Ends the reply, and appends whatever the stages still hold. */
 void chat_reply_finish(chat_reply *reply, buffer *text);
 
-size_t chat_count_characters(const char *utf8, size_t size);
-
 #endif

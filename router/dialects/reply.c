@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
 
 enum {
     MAX_DELTA_BYTES = 4 << 10, /* For a client that is behind. Others get a token at a time. */
@@ -100,7 +101,7 @@ void dialect_reply_write(const dialect_reply *r, buffer *json)
 static void add_piece(dialect_reply *r, const dialect_block *block, buffer *events)
 {
     size_t end = MIN(r->sent_size + MAX_DELTA_BYTES, block->size);
-    while (end < block->size && (block->text[end] & 0xc0) == 0x80)
+    while (end < block->size && utf8_continues(block->text[end]))
         end--;
     r->dialect->add(r, block, block->text + r->sent_size, end - r->sent_size, events);
     r->sent_size = end;

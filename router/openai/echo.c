@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
 #include "router/chat/reply.h"
 
 /* A text prompt is echoed as it was sent: without a BOS that the tokenizer added, and not
@@ -19,7 +20,7 @@ static void copy_original(openai_echo *e, const tokenizer *t, size_t index, size
     *cursor += index + 1 == e->count ? left : MIN(size, left);
 
     size_t start = e->text.size, end = *cursor;
-    while (end > start && (original->data[end] & 0xc0) == 0x80)
+    while (end > start && utf8_continues(original->data[end]))
         end--;
     buffer_append(&e->text, original->data + start, end - start);
 }
@@ -47,7 +48,7 @@ static void make_text(openai_echo *e, const tokenizer *t)
             copy_original(e, t, i, &cursor);
         e->marks[i] = (openai_echo_mark){e->character_count, e->text.size};
         e->character_count +=
-            chat_count_characters(buffer_text(&e->text) + start, e->text.size - start);
+            utf8_count_characters(buffer_text(&e->text) + start, e->text.size - start);
     }
 }
 

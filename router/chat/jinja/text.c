@@ -37,11 +37,8 @@ static void spend_characters(run *r, size_t size)
 
 size_t jinja_length(run *r, value s)
 {
-    size_t length = 0;
     spend_characters(r, s.size);
-    for (size_t at = 0; at < s.size; at++)
-        length += !is_continuation(s.text[at]);
-    return length;
+    return utf8_count_characters(s.text, s.size);
 }
 
 size_t jinja_offset(run *r, value s, int64_t index)

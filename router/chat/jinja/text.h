@@ -2,6 +2,7 @@
 #ifndef ROUTER_CHAT_JINJA_TEXT_H
 #define ROUTER_CHAT_JINJA_TEXT_H
 
+#include "base/utf8.h"
 #include "router/chat/jinja/value.h"
 
 typedef enum { LEFT = 1, RIGHT = 2, BOTH = LEFT | RIGHT } side;
@@ -14,16 +15,11 @@ typedef enum {
     CASE_TITLE_WORDS, /* The title filter: a word follows a space, a hyphen or a bracket. */
 } letter_case;
 
-static inline bool is_continuation(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
 static inline size_t next_character(value s, size_t at)
 {
     do
         at++;
-    while (at < s.size && is_continuation(s.text[at]));
+    while (at < s.size && utf8_continues(s.text[at]));
     return at;
 }
 
@@ -31,7 +27,7 @@ static inline size_t previous_character(value s, size_t at)
 {
     do
         at--;
-    while (at > 0 && is_continuation(s.text[at]));
+    while (at > 0 && utf8_continues(s.text[at]));
     return at;
 }
 
