@@ -1,12 +1,10 @@
 #include "router/http/pool.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
+#include "base/bell.h"
 #include "base/mem.h"
 
 TAILQ_HEAD(job_queue, http_job);
@@ -18,8 +16,7 @@ struct http_pool {
     size_t large_count; /* Large jobs that are running. */
     size_t most_large;
     bool stopping;
-    int bell; /* Tells the loop that jobs have finished. */
-    struct event *bell_event;
+    bell *bell; /* Tells the loop that jobs have finished. */
     pthread_t threads[HTTP_POOL_THREADS];
     size_t thread_count;
 };
@@ -58,13 +55,14 @@ static void *work(void *user)
         pool->large_count -= job->large;
         TAILQ_INSERT_TAIL(&pool->finished, job, link);
         pthread_mutex_unlock(&pool->lock);
-        eventfd_write(pool->bell, 1);
+        bell_ring(pool->bell);
     }
     return NULL;
 }
 
-static void deliver(http_pool *pool)
+static void deliver(void *user)
 {
+    http_pool *pool = user;
     struct job_queue finished = TAILQ_HEAD_INITIALIZER(finished);
     pthread_mutex_lock(&pool->lock);
     TAILQ_CONCAT(&finished, &pool->finished, link);
@@ -75,14 +73,6 @@ static void deliver(http_pool *pool)
     }
 }
 
-static void on_bell(evutil_socket_t bell, short events, void *user)
-{
-    (void)events;
-    eventfd_t rings;
-    eventfd_read(bell, &rings);
-    deliver(user);
-}
-
 static bool is_small(cgroup_limits limits)
 {
     return cgroup_cap_threads(limits, HTTP_POOL_LARGE_THREADS) < HTTP_POOL_LARGE_THREADS ||
@@ -91,17 +81,15 @@ static bool is_small(cgroup_limits limits)
 
 status http_pool_create(struct event_base *loop, cgroup_limits limits, http_pool **out)
 {
-    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell < 0)
-        return FAIL(STATUS_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
     http_pool *pool = mem_alloc(1, sizeof *pool);
+    if (bell_create(loop, deliver, pool, &pool->bell) != STATUS_OK) {
+        free(pool);
+        return STATUS_SYSTEM;
+    }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
     TAILQ_INIT(&pool->waiting);
     TAILQ_INIT(&pool->finished);
-    pool->bell = bell;
-    pool->bell_event = event_new(loop, bell, EV_READ | EV_PERSIST, on_bell, pool);
-    event_add(pool->bell_event, NULL);
 
     const size_t divisor = is_small(limits) ? 2 : 1;
     pool->most_large = HTTP_POOL_LARGE_THREADS / divisor;
@@ -127,8 +115,7 @@ void http_pool_destroy(http_pool *pool)
         pthread_join(pool->threads[i], NULL);
     deliver(pool);
 
-    event_free(pool->bell_event);
-    close(pool->bell);
+    bell_destroy(pool->bell);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
