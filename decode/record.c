@@ -16,7 +16,7 @@ static void code(wire_codec *c, decode_record *r)
         break;
     case DECODE_WRITTEN:
         wire_codec_u64(c, &r->written.checksum);
-        r->written.overflowed = wire_codec_number(c, r->written.overflowed, 1);
+        wire_codec_bool(c, &r->written.overflowed);
         break;
     case DECODE_BROKEN:
         wire_codec_u64(c, &r->broken.sender);

@@ -14,8 +14,8 @@ static void code_ready(wire_codec *c, prefill_record *r)
 {
     r->ready.transport = wire_codec_number(c, r->ready.transport, KVX_TRANSPORT_COUNT - 1);
     wire_codec_text(c, &r->ready.via, KVX_VIA_SIZE - 1);
-    r->ready.from_gpu = wire_codec_number(c, r->ready.from_gpu, true);
-    r->ready.to_gpu = wire_codec_number(c, r->ready.to_gpu, true);
+    wire_codec_bool(c, &r->ready.from_gpu);
+    wire_codec_bool(c, &r->ready.to_gpu);
     wire_codec_u64(c, &r->ready.bytes_per_s);
     r->ready.slot_count = wire_codec_number(c, r->ready.slot_count, KVX_MAX_SLOTS);
 }

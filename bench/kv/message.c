@@ -25,11 +25,11 @@ static void code_config(wire_codec *c, bench_session_config *config)
     code_limit(c, &transfer->stream_count, 1, KVX_MAX_LANES);
     code_limit(c, &transfer->gid_index, 0, UINT8_MAX);
     wire_codec_text(c, &config->far_devices, BENCH_MAX_TEXT_BYTES);
-    config->is_unasked = wire_codec_number(c, config->is_unasked, true);
+    wire_codec_bool(c, &config->is_unasked);
     wire_codec_u32(c, &config->core_count);
-    config->on_gpu = wire_codec_number(c, config->on_gpu, true);
+    wire_codec_bool(c, &config->on_gpu);
     if (c->out || c->field_count) /* An older end leaves it out. */
-        kv->latent = wire_codec_number(c, kv->latent, true);
+        wire_codec_bool(c, &kv->latent);
 }
 
 static void code(wire_codec *c, bench_message *m)

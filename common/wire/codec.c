@@ -98,6 +98,11 @@ uint64_t wire_codec_number(wire_codec *c, uint64_t value, uint64_t max)
     return c->problem ? value : field.via.u64;
 }
 
+void wire_codec_bool(wire_codec *c, bool *value)
+{
+    *value = wire_codec_number(c, *value, true);
+}
+
 void wire_codec_u32(wire_codec *c, uint32_t *value)
 {
     *value = (uint32_t)wire_codec_number(c, *value, UINT32_MAX);

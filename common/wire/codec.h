@@ -34,6 +34,7 @@ void wire_codec_require(wire_codec *c, bool condition, const char *problem);
 /* Returns the value that was written or read. A reader requires it to be no more than `max`. */
 uint64_t wire_codec_number(wire_codec *c, uint64_t value, uint64_t max);
 
+void wire_codec_bool(wire_codec *c, bool *value);
 void wire_codec_u32(wire_codec *c, uint32_t *value);
 void wire_codec_u64(wire_codec *c, uint64_t *value);
 void wire_codec_float(wire_codec *c, float *value);

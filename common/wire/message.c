@@ -85,7 +85,7 @@ static void code_rules(wire_codec *c, token_rules *rules)
 {
     rules->grammar = wire_codec_list(c, rules->grammar, &rules->grammar_bytes, 1);
     wire_codec_u64(c, &rules->grammar_digest);
-    rules->has_gate = wire_codec_number(c, rules->has_gate, true);
+    wire_codec_bool(c, &rules->has_gate);
     wire_codec_u32(c, &rules->gate);
     code_tokens(c, &rules->allowed, &rules->allowed_count);
     code_tokens(c, &rules->bad_words, &rules->bad_count);
@@ -151,7 +151,7 @@ static void code_body(wire_codec *c, wire_message *m)
         wire_codec_u32(c, &m->ready.costs.stall_rows);
         code_ranks(c, &m->ready.ranks, &m->ready.rank_count);
         wire_codec_u32(c, &m->ready.stage_count);
-        m->ready.expert_parallel = wire_codec_number(c, m->ready.expert_parallel, 1);
+        wire_codec_bool(c, &m->ready.expert_parallel);
         break;
     case WIRE_LOAD:
         wire_codec_u32(c, &m->load.running);
@@ -191,7 +191,7 @@ static void code_body(wire_codec *c, wire_message *m)
     case WIRE_ENDED:
         code_finish(c, &m->ended.finish);
         code_text(c, &m->ended.reason);
-        m->ended.is_requests_fault = wire_codec_number(c, m->ended.is_requests_fault, 1);
+        wire_codec_bool(c, &m->ended.is_requests_fault);
         break;
     case WIRE_COMPUTED:
         wire_codec_u64(c, &m->computed.wait_ns);
@@ -201,12 +201,12 @@ static void code_body(wire_codec *c, wire_message *m)
         break;
     case WIRE_PAIRED:
         wire_codec_u64(c, &m->paired.decode);
-        m->paired.ready = wire_codec_number(c, m->paired.ready, true);
+        wire_codec_bool(c, &m->paired.ready);
         code_text(c, &m->paired.transport);
         wire_codec_u64(c, &m->paired.bytes_per_s);
         code_text(c, &m->paired.via);
-        m->paired.from_gpu = wire_codec_number(c, m->paired.from_gpu, true);
-        m->paired.to_gpu = wire_codec_number(c, m->paired.to_gpu, true);
+        wire_codec_bool(c, &m->paired.from_gpu);
+        wire_codec_bool(c, &m->paired.to_gpu);
         break;
     case WIRE_REJECT:
         code_text(c, &m->reject.reason);

@@ -22,7 +22,7 @@ static void code_record(wire_codec *c, record *r)
     r->pages = wire_codec_list(c, r->pages, &r->page_count, sizeof *r->pages);
     r->tokens = wire_codec_list(c, r->tokens, &r->token_count, sizeof *r->tokens);
     r->sample_rows = wire_codec_list(c, r->sample_rows, &r->sample_count, sizeof *r->sample_rows);
-    r->has_masks = wire_codec_number(c, r->has_masks, 1);
+    wire_codec_bool(c, &r->has_masks);
     wire_codec_finish(c);
 }
 

@@ -14,7 +14,7 @@ FILES = """
 """
 # What a call says of its field's type on the page. A bounded number may have any name there.
 TYPES = {"u32": "u32", "u64": "u64", "float": "f32", "text": "str", "number": r"\w+"}
-TYPES |= {"list": r"\w+\[\]", "array": r"\w+\[\]"}
+TYPES |= {"bool": "bool", "list": r"\w+\[\]", "array": r"\w+\[\]"}
 TYPES |= {"WITHIN": "u32", "U32": "u32", "U64": "u64", "bytes": r"\d+ bytes"}
 
 
