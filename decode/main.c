@@ -1,5 +1,6 @@
 /* decoded: connects the decoder to its routers, its ranks, their prefill workers and the clock. */
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "decode/dispatch.h"
 #include "decode/intake.h"
@@ -119,10 +120,9 @@ static void on_tick(evutil_socket_t fd, short events, void *user)
 static void on_message(void *user, uint32_t router, const wire_message *message)
 {
     decoded *self = user;
-    struct timeval period = clock_timeval(TICK_NS);
     decoder_on_message(self->decoder, router, message, clock_now_ns());
     if (!evtimer_pending(self->tick, NULL))
-        event_add(self->tick, &period);
+        loop_start_timer(self->tick, TICK_NS);
 }
 
 static void on_router_lost(void *user, uint32_t router)

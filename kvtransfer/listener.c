@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 
 static const uint64_t PAUSE_NS = 100 * NS_PER_MS;
@@ -35,8 +36,7 @@ static void on_error(struct evconnlistener *socket, void *user)
         log_warning("cannot accept a KV connection: %s; see ulimit -n", strerror(errno));
     listener->failing = true;
     evconnlistener_disable(socket);
-    struct timeval pause = clock_timeval(PAUSE_NS);
-    evtimer_add(listener->resume, &pause);
+    loop_start_timer(listener->resume, PAUSE_NS);
 }
 
 static void on_resume(evutil_socket_t fd, short what, void *socket)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "kvtransfer/stream.h"
 #include "wire/identity.h"
@@ -224,8 +225,7 @@ kvx_pair *kvx_pair_create(struct event_base *loop, int fd, bool sends, const kvx
         .unread = evbuffer_new(),
     };
     randombytes_buf(pair->hello.hello.nonce, KVX_NONCE_BYTES);
-    struct timeval period = clock_timeval(NS_PER_S / TICKS_PER_S);
-    event_add(pair->tick, &period);
+    loop_start_timer(pair->tick, NS_PER_S / TICKS_PER_S);
     if (sends)
         kvx_pair_send(pair, &pair->hello);
     return pair;

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "kvtransfer/stream.h"
 #include "kvtransfer/trials.h"
@@ -71,8 +72,7 @@ static void on_broken(void *user, wire_fault fault)
         log_failure(sender, fault);
     hang_up(sender);
 
-    struct timeval delay = clock_timeval(MIN(sender->redial_ns, last_ns));
-    evtimer_add(sender->redial, &delay);
+    loop_start_timer(sender->redial, MIN(sender->redial_ns, last_ns));
     sender->redial_ns = MIN(2 * sender->redial_ns, last_ns);
     if (was_ready)
         sender->handlers.broken(sender->user, fault);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "base/spawn.h"
 #include "router/programs.h"
@@ -58,8 +59,7 @@ static void restart_later(child *c)
 {
     uint64_t pause_ns = vitals_end(&c->vitals) * NS_PER_MS;
     log_warning("%s; starting it again in %.1f s", status_message(), clock_seconds(pause_ns));
-    struct timeval pause = clock_timeval(pause_ns);
-    evtimer_add(c->restart, &pause);
+    loop_start_timer(c->restart, pause_ns);
 }
 
 static void on_restart(evutil_socket_t fd, short what, void *user)
@@ -105,8 +105,7 @@ void children_give_up(children *all, uint32_t index, uint32_t host)
     if (c->pid == 0 || evtimer_pending(c->last_words, NULL))
         return;
     c->lost_host = host;
-    struct timeval grace = clock_timeval(GRACE_NS);
-    evtimer_add(c->last_words, &grace);
+    loop_start_timer(c->last_words, GRACE_NS);
 }
 
 static void describe_end(const child *c, int how)
@@ -162,10 +161,9 @@ children *children_create(struct event_base *loop, const children_config *config
     *all = (children){.loop = loop, .config = *config};
     all->sigchld = evsignal_new(loop, SIGCHLD, on_sigchld, all);
     evsignal_add(all->sigchld, NULL);
-    struct timeval period = clock_timeval(VITALS_CHECK_MS * NS_PER_MS);
     all->check = event_new(loop, -1, EV_PERSIST, on_check, all);
     if (config->workers)
-        event_add(all->check, &period);
+        loop_start_timer(all->check, VITALS_CHECK_MS * NS_PER_MS);
     return all;
 }
 
@@ -224,7 +222,7 @@ static void reap(const child *c, uint64_t deadline_ns)
             waitpid(c->pid, NULL, 0);
             return;
         }
-        nanosleep(&(struct timespec){.tv_nsec = 2 * NS_PER_MS}, NULL);
+        clock_sleep(2 * NS_PER_MS);
     }
 }
 

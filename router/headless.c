@@ -46,9 +46,8 @@ static void fail(headless *h, int exit_status)
 
 static void await_host_0(headless *h)
 {
-    struct timeval timeout = clock_timeval(h->options->shared.values.join_timeout_ns);
     log_info("waiting for host 0 at %s", h->at.text);
-    evtimer_add(h->patience, &timeout);
+    loop_start_timer(h->patience, h->options->shared.values.join_timeout_ns);
 }
 
 static void on_patience_over(evutil_socket_t fd, short what, void *user)
@@ -181,8 +180,7 @@ static void on_signal(evutil_socket_t number, short what, void *user)
              clock_seconds(timeout_ns));
     h->drain_start_ns = clock_now_ns();
     hosts_send(h->link, HOSTS_LEAVING, &(hosts_record){0});
-    struct timeval timeout = clock_timeval(timeout_ns);
-    evtimer_add(h->drain, &timeout);
+    loop_start_timer(h->drain, timeout_ns);
 }
 
 /* Running */

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "router/seats.h"
 
@@ -193,9 +194,8 @@ status hosts_listen(const serve_options *options, const address *master, const s
     }
     wire_call_ends_ranks(h->endpoint);
     log_info("waiting for the other hosts at %s", at.text);
-    struct timeval period = clock_timeval(TICK_MS * NS_PER_MS);
     h->tick = event_new(s->loop, -1, EV_PERSIST, on_tick, h);
-    event_add(h->tick, &period);
+    loop_start_timer(h->tick, TICK_MS * NS_PER_MS);
     children_watch(workers, update_all, h);
     *out = h;
     return STATUS_OK;
@@ -213,7 +213,7 @@ void hosts_close(hosts *h, int exit_status)
     const uint32_t other_count = h->options->shared.values.host_count - 1;
     for (int ms = 0; exit_status && h->dismissed_count < other_count && ms < LINGER_MS;
          ms += LINGER_STEP_MS) {
-        nanosleep(&(struct timespec){.tv_nsec = LINGER_STEP_MS * NS_PER_MS}, NULL);
+        clock_sleep(LINGER_STEP_MS * NS_PER_MS);
         wire_serve(h->endpoint);
     }
     wire_close(h->endpoint);

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "base/spawn.h"
 #include "router/programs.h"
@@ -103,8 +104,7 @@ static void on_readable(evutil_socket_t fd, short what, void *user)
         return;
     l->has_hung_up = true;
     event_del(l->readable);
-    struct timeval lag = clock_timeval(EXIT_LAG_NS);
-    evtimer_add(l->deadline, &lag);
+    loop_start_timer(l->deadline, EXIT_LAG_NS);
 }
 
 /* The socket may stay open in a process that it started. */
@@ -199,8 +199,7 @@ status launcher_start(struct event_base *loop, uint64_t answer_timeout_ns,
         .deadline = evtimer_new(loop, on_deadline, l),
         .answer_timeout_ns = answer_timeout_ns,
     };
-    struct timeval timeout = clock_timeval(answer_timeout_ns);
-    evtimer_add(l->deadline, &timeout);
+    loop_start_timer(l->deadline, answer_timeout_ns);
     event_add(l->readable, NULL);
     evsignal_add(l->sigchld, NULL);
     event_active(l->sigchld, EV_SIGNAL, 1); /* It may have ended already. */
@@ -218,7 +217,7 @@ void launcher_dismiss(launcher *l)
             log_warning(LAUNCHER_PROGRAM " (pid %d) did not stop, and is killed", l->pid);
             break;
         }
-        nanosleep(&(struct timespec){.tv_nsec = 2 * NS_PER_MS}, NULL);
+        clock_sleep(2 * NS_PER_MS);
     }
     launcher_kill(l);
 }

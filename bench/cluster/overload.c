@@ -87,7 +87,7 @@ static status count_held(const rig *r, double *held)
     rig_view view;
     uint64_t end_ns = clock_now_ns() + NS_PER_S;
     do {
-        nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
+        clock_sleep(10 * NS_PER_MS);
         TRY(rig_look(r, &view));
     } while (view.held_pages > 0 && clock_now_ns() < end_ns);
     *held = view.held_pages;

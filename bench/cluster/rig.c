@@ -79,7 +79,7 @@ static status wait_until_ready(rig *r, uint32_t worker_count, uint32_t pair_coun
         if (rig_look(r, &view) == STATUS_OK && view.ready_count == worker_count &&
             view.pair_count == pair_count)
             return STATUS_OK;
-        nanosleep(&(struct timespec){.tv_nsec = (long)POLL_NS}, NULL);
+        clock_sleep(POLL_NS);
     }
     status_set_message("the cluster was not ready in %g s", clock_seconds(READY_NS));
     bench_process_quote(&r->workers[worker_count - 1]);

@@ -49,9 +49,8 @@ static void on_deadline(evutil_socket_t fd, short events, void *end)
 
 status bench_end_wait(bench_end *end, const bool *flag, uint64_t timeout_ns)
 {
-    struct timeval timeout = clock_timeval(timeout_ns);
     if (timeout_ns != BENCH_FOREVER)
-        evtimer_add(end->deadline, &timeout);
+        loop_start_timer(end->deadline, timeout_ns);
     while (!*flag && end->failure == STATUS_OK)
         event_base_loop(end->loop, EVLOOP_ONCE);
     evtimer_del(end->deadline);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "bench/kv/end.h"
 
@@ -51,8 +52,7 @@ static void store_due_layers(bench_session *s)
     uint64_t elapsed_ns = clock_now_ns() - p->start_ns[p->posted_count];
     for (; p->stored_count < count_stages(s, &p->pass); p->stored_count++)
         if (ready_ns && ready_ns[p->stored_count] > elapsed_ns) {
-            struct timeval pause = clock_timeval(ready_ns[p->stored_count] - elapsed_ns);
-            evtimer_add(s->next_layer, &pause);
+            loop_start_timer(s->next_layer, ready_ns[p->stored_count] - elapsed_ns);
             return;
         }
 }

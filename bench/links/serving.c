@@ -91,7 +91,7 @@ static status wait_for_pair(serving *s)
             log_info("still waiting: %s", status_message());
             reminded_ns = now_ns;
         }
-        nanosleep(&(struct timespec){.tv_nsec = (long)POLL_NS}, NULL);
+        clock_sleep(POLL_NS);
     }
 }
 

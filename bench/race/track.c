@@ -83,7 +83,7 @@ static status start_baton(track *t, address *at)
         buffer_free(&page);
         if (result == STATUS_OK)
             return STATUS_OK;
-        nanosleep(&(struct timespec){.tv_nsec = (long)POLL_NS}, NULL);
+        clock_sleep(POLL_NS);
     }
     status_set_message("baton was not ready in %g s", clock_seconds(READY_NS));
     bench_process_quote(&t->baton);

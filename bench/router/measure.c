@@ -86,8 +86,7 @@ static status time_idle(run *r)
 {
     front_probe *probe;
     TRY(front_probe_start(&r->http, &probe));
-    struct timeval pass = clock_timeval(r->settings->token_count * r->settings->gap_ns);
-    nanosleep(&(struct timespec){pass.tv_sec, pass.tv_usec * 1000}, NULL);
+    clock_sleep(r->settings->token_count * r->settings->gap_ns);
     TRY(front_probe_finish(probe, &r->report.idle));
     return weigh(r, FRONT_IDLE);
 }

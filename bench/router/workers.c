@@ -141,8 +141,7 @@ static void on_turn(evutil_socket_t fd, short what, void *user)
         step(s);
     uint64_t due_ns = w->start_ns + w->turn_count * (w->settings->gap_ns / count);
     uint64_t now_ns = clock_now_ns();
-    struct timeval delay = clock_timeval(due_ns - MIN(due_ns, now_ns));
-    evtimer_add(w->turn_timer, &delay);
+    loop_start_timer(w->turn_timer, due_ns - MIN(due_ns, now_ns));
 }
 
 static void on_beat(evutil_socket_t fd, short what, void *user)
@@ -159,8 +158,7 @@ static void on_beat(evutil_socket_t fd, short what, void *user)
 static void *run(void *user)
 {
     front_workers *w = user;
-    struct timeval beat = clock_timeval(WIRE_BEAT_MS * NS_PER_MS);
-    event_add(w->beat_timer, &beat);
+    loop_start_timer(w->beat_timer, WIRE_BEAT_MS * NS_PER_MS);
     w->start_ns = clock_now_ns();
     event_active(w->turn_timer, 0, 0);
     event_base_dispatch(w->loop);

@@ -43,4 +43,10 @@ static inline struct timeval clock_timeval(uint64_t span_ns)
     return (struct timeval){(time_t)(span_ns / NS_PER_S), (long)(span_ns % NS_PER_S / 1000)};
 }
 
+/* A signal may cut it short. */
+static inline void clock_sleep(uint64_t span_ns)
+{
+    nanosleep(&(struct timespec){(time_t)(span_ns / NS_PER_S), (long)(span_ns % NS_PER_S)}, NULL);
+}
+
 #endif

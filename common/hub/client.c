@@ -323,6 +323,6 @@ bool hub_client_pause(unsigned failure_count)
         return false;
     uint64_t pause_ns = FIRST_PAUSE_MS * NS_PER_MS << (failure_count - 1);
     log_warning("%s; trying again", status_message());
-    nanosleep(&(struct timespec){pause_ns / NS_PER_S, pause_ns % NS_PER_S}, NULL);
+    clock_sleep(pause_ns);
     return true;
 }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "wire/frame.h"
 #include "wire/socket.h"
@@ -72,8 +73,7 @@ struct wire_endpoint {
 
 static void start_timer(struct event *timer, unsigned delay_ms)
 {
-    struct timeval delay = clock_timeval(delay_ms * NS_PER_MS);
-    evtimer_add(timer, &delay);
+    loop_start_timer(timer, delay_ms * NS_PER_MS);
 }
 
 /* Sending. */

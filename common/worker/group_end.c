@@ -81,7 +81,7 @@ static void wait_while(worker_group *g, bool (*is_worth_it)(worker_group *g), un
         group_reap_kin(g);
         if (!is_worth_it(g) || clock_now_ns() > deadline_ns)
             return;
-        nanosleep(&(struct timespec){.tv_nsec = POLL_MS * NS_PER_MS}, NULL);
+        clock_sleep(POLL_MS * NS_PER_MS);
     }
 }
 

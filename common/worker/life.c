@@ -126,8 +126,7 @@ static void leave(worker_process *p, bool at_once)
     }
     log_info("draining for up to %g s; a second signal hands over at once",
              clock_seconds(timeout_ns));
-    struct timeval timeout = clock_timeval(timeout_ns);
-    evtimer_add(p->deadline, &timeout);
+    loop_start_timer(p->deadline, timeout_ns);
     worker_wake(&p->worker);
 }
 
@@ -200,11 +199,10 @@ void worker_life_run(worker_process *p)
     struct event *term = evsignal_new(loop, SIGTERM, on_signal, p);
     struct event *interrupt = evsignal_new(loop, SIGINT, on_signal, p);
     struct event *beat = event_new(loop, -1, EV_PERSIST, on_beat, p);
-    struct timeval period = clock_timeval(WIRE_BEAT_MS * NS_PER_MS);
     p->deadline = evtimer_new(loop, on_deadline, p);
     event_add(term, NULL);
     event_add(interrupt, NULL);
-    event_add(beat, &period);
+    loop_start_timer(beat, WIRE_BEAT_MS * NS_PER_MS);
 
     if (start(p) == STATUS_OK)
         event_base_dispatch(loop);

@@ -48,7 +48,7 @@ status worker_master_find(const worker_options *options, address *out)
     if (result == STATUS_NOT_FOUND)
         log_info("%s; still trying", status_message());
     while (result == STATUS_NOT_FOUND && clock_now_ns() - start_ns < options->join_timeout_ns) {
-        nanosleep(&(struct timespec){.tv_nsec = RETRY_MS * NS_PER_MS}, NULL);
+        clock_sleep(RETRY_MS * NS_PER_MS);
         result = worker_master_resolve(options, out);
     }
     if (result == STATUS_NOT_FOUND)

@@ -11,6 +11,7 @@
 
 #include "base/bell.h"
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/mem.h"
 #include "compute/group.h"
 #include "worker/guides.h"
@@ -152,10 +153,8 @@ static void set_pace(worker_runner *runner, uint64_t started_ns)
     uint32_t row_count = flight_at(runner, 0)->step->batch.row_count;
     uint64_t due_ns = started_ns + worker_pace_wait_ns(&runner->pace, row_count);
     uint64_t now_ns = clock_now_ns();
-    if (runner->handlers.hungry && worker_runner_has_room(runner) && due_ns > now_ns) {
-        struct timeval wait = clock_timeval(due_ns - now_ns);
-        evtimer_add(runner->due, &wait);
-    }
+    if (runner->handlers.hungry && worker_runner_has_room(runner) && due_ns > now_ns)
+        loop_start_timer(runner->due, due_ns - now_ns);
 }
 
 static void on_due(evutil_socket_t fd, short events, void *user)
