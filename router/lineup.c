@@ -173,18 +173,16 @@ static status deal_cores(const serve_options *options, const seats_plan *plan, c
 static void write_defaults(const serve_options *options, const seat *s, buffer *words)
 {
     const service_options *router = &options->service;
-    buffer_printf(words, "--model=%s%c", router->model.root, '\0');
+    buffer_add_word(words, "--model=%s", router->model.root);
     if (options->shared.values.host == 0)
-        buffer_printf(words, "--router=%s%c", router->cluster_at.text, '\0');
+        buffer_add_word(words, "--router=%s", router->cluster_at.text);
     if (router->key_file)
-        buffer_printf(words, "--cluster-key-file=/proc/self/fd/%d%c", router->key_fd, '\0');
+        buffer_add_word(words, "--cluster-key-file=/proc/self/fd/%d", router->key_fd);
     /* Whoever can join can then reach our decode workers. */
     if (s->role == WIRE_ROLE_DECODE && address_is_wildcard(&router->cluster_at))
-        buffer_printf(words, "--kv-listen=%s%c", address_with_port(&router->cluster_at, 0).text,
-                      '\0');
+        buffer_add_word(words, "--kv-listen=%s", address_with_port(&router->cluster_at, 0).text);
     buffer_append(words, buffer_text(&options->source_words), options->source_words.size);
-    buffer_printf(words, "--shutdown-timeout=%.9f%c", clock_seconds(router->shutdown_timeout_ns),
-                  '\0');
+    buffer_add_word(words, "--shutdown-timeout=%.9f", clock_seconds(router->shutdown_timeout_ns));
 }
 
 /* The worker divides --cpus among its ranks again, while --threads is for each. */
@@ -192,18 +190,19 @@ static void write_cores(const serve_options *options, const cpu_ranks *cpu, cons
                         const cores_share *shares, buffer *words)
 {
     if (cpu->worker_count == 1)
-        buffer_printf(words, "--no-share-weights%c", '\0');
+        buffer_add_word(words, "--no-share-weights");
     else
-        buffer_printf(words, "--cpu-workers=%u%c", cpu->worker_count, '\0');
-    if (cpu->board_fd)
-        buffer_printf(words, "--board-fd=%d%c--board-seat=%td%c", cpu->board_fd, '\0',
-                      shares - cpu->shares, '\0');
+        buffer_add_word(words, "--cpu-workers=%u", cpu->worker_count);
+    if (cpu->board_fd) {
+        buffer_add_word(words, "--board-fd=%d", cpu->board_fd);
+        buffer_add_word(words, "--board-seat=%td", shares - cpu->shares);
+    }
     if (cpu->pin) {
         for (uint32_t i = 0; i < s->rank_count; i++)
             buffer_printf(words, "%s%s", i ? "," : "--cpus=", shares[i].cpus.data);
         buffer_putc(words, '\0');
     } else if (!options->pools[s->role].values.cpus) {
-        buffer_printf(words, "--threads=%u%c", MAX(fewest_cores(shares, s->rank_count), 1), '\0');
+        buffer_add_word(words, "--threads=%u", MAX(fewest_cores(shares, s->rank_count), 1));
     }
 }
 
@@ -218,11 +217,11 @@ static void write_seat(const serve_options *options, const seat *s, uint32_t ind
 {
     const worker_options *all = &options->shared.values;
     if (all->host_count > 1)
-        buffer_printf(words, "--master-port=%u%c", all->master_port + index, '\0');
-    buffer_printf(words, "--device=%s%c", s->on_gpu ? "cuda" : "cpu", '\0');
+        buffer_add_word(words, "--master-port=%u", all->master_port + index);
+    buffer_add_word(words, "--device=%s", s->on_gpu ? "cuda" : "cpu");
     if (s->on_gpu) {
-        buffer_printf(words, "--gpu=%u%c", s->gpu, '\0');
-        buffer_printf(words, "--gpu-memory-utilization=%f%c", s->memory_share, '\0');
+        buffer_add_word(words, "--gpu=%u", s->gpu);
+        buffer_add_word(words, "--gpu-memory-utilization=%f", s->memory_share);
     }
 }
 

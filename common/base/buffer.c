@@ -35,21 +35,35 @@ void buffer_putc(buffer *b, char c)
     *(char *)buffer_extend(b, 1) = c;
 }
 
-void buffer_printf(buffer *b, const char *format, ...)
+static void append_formatted(buffer *b, const char *format, va_list args)
 {
     char line[256];
+    va_list again;
+    va_copy(again, args);
+    int length = vsnprintf(line, sizeof line, format, args);
+    assert(length >= 0);
+    if ((size_t)length < sizeof line)
+        buffer_append(b, line, length);
+    else
+        vsnprintf(buffer_extend(b, length), (size_t)length + 1, format, again);
+    va_end(again);
+}
+
+void buffer_printf(buffer *b, const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    int length = vsnprintf(line, sizeof line, format, args);
+    append_formatted(b, format, args);
     va_end(args);
-    assert(length >= 0);
-    if ((size_t)length < sizeof line) {
-        buffer_append(b, line, length);
-        return;
-    }
+}
+
+void buffer_add_word(buffer *b, const char *format, ...)
+{
+    va_list args;
     va_start(args, format);
-    vsnprintf(buffer_extend(b, length), (size_t)length + 1, format, args);
+    append_formatted(b, format, args);
     va_end(args);
+    buffer_putc(b, '\0');
 }
 
 void buffer_truncate(buffer *b, size_t size)

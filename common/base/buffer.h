@@ -19,6 +19,9 @@ void buffer_puts(buffer *b, const char *text);
 void buffer_putc(buffer *b, char c);
 void buffer_printf(buffer *b, const char *format, ...) PRINTF_LIKE(2);
 
+/* Appends one word of a command line: the text, and a NUL that is counted. */
+void buffer_add_word(buffer *b, const char *format, ...) PRINTF_LIKE(2);
+
 /* Keeps the first so many bytes, and the memory. */
 void buffer_truncate(buffer *b, size_t size);
 void buffer_free(buffer *b);

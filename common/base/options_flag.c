@@ -77,12 +77,12 @@ static void hand_on(const option_flag *f, const char *value, buffer *words)
 {
     const option *row = f->match.row;
     if (row->type == OPTION_SWITCH)
-        buffer_printf(words, "--%s%s", strcmp(value, "true") ? "no-" : "", row->name);
+        buffer_add_word(words, "--%s%s", strcmp(value, "true") ? "no-" : "", row->name);
     else if (f->path)
-        buffer_printf(words, "--%s.%.*s=%s", row->name, (int)strcspn(f->path, "="), f->path, value);
+        buffer_add_word(words, "--%s.%.*s=%s", row->name, (int)strcspn(f->path, "="), f->path,
+                        value);
     else
-        buffer_printf(words, "--%s=%s", row->name, value);
-    buffer_putc(words, '\0');
+        buffer_add_word(words, "--%s=%s", row->name, value);
 }
 
 status options_take(const option_command *command, const option_flag *f, const char *value)

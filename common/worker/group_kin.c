@@ -47,10 +47,10 @@ static status start(worker_group *g, const char *program, uint32_t rank)
     const address *master = g->config.master;
     buffer words = {0};
     buffer_append(&words, g->config.arguments->data, g->config.arguments->size);
-    buffer_printf(&words, "--master-addr=%.*s%c", (int)(strrchr(master->text, ':') - master->text),
-                  master->text, '\0');
-    buffer_printf(&words, "--master-port=%u%c", address_port(master), '\0');
-    buffer_printf(&words, "--as-rank=%u%c", rank, '\0');
+    buffer_add_word(&words, "--master-addr=%.*s", (int)(strrchr(master->text, ':') - master->text),
+                    master->text);
+    buffer_add_word(&words, "--master-port=%u", address_port(master));
+    buffer_add_word(&words, "--as-rank=%u", rank);
     status result = spawn_start(program, &words, &g->members[rank].child);
     buffer_free(&words);
 

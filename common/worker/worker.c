@@ -35,7 +35,7 @@ static status load_key(worker_process *p, const worker_options *options)
     const bool has_kin = !options->rank && worker_shape_host_ranks(options) > 1;
     TRY(wire_key_load_and_keep(options->key_file, &p->key, has_kin ? &fd : NULL));
     if (has_kin)
-        buffer_printf(&p->arguments, "--cluster-key-file=/proc/self/fd/%d%c", fd, '\0');
+        buffer_add_word(&p->arguments, "--cluster-key-file=/proc/self/fd/%d", fd);
     p->worker.transfer.key = &p->key;
     return STATUS_OK;
 }
@@ -119,7 +119,7 @@ static bool parse_command_line(worker_process *p, worker_options *options, int a
     };
     if (!options_parse(&command, argc, argv, &p->exit_status))
         return false;
-    buffer_printf(given, "--model=%s%c", options->model, '\0');
+    buffer_add_word(given, "--model=%s", options->model);
     hub_source_export(&options->source);
     if (options->dry_run || options->devices) {
         p->exit_status = worker_shape_check(options) == STATUS_OK
