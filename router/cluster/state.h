@@ -4,9 +4,9 @@
 
 #include <sys/queue.h>
 
+#include "router/cluster/account.h"
 #include "router/cluster/members.h"
 #include "router/cluster/prefixes.h"
-#include "router/cluster/stats.h"
 #include "worker/handoff.h"
 
 #define PREFILL WIRE_ROLE_PREFILL
