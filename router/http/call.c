@@ -9,6 +9,7 @@
 #include "router/dialects/reply.h"
 #include "router/http/batch.h"
 #include "router/openai/prompt_list.h"
+#include "router/openai/tokenize.h"
 
 enum {
     LARGE_BODY_BYTES = 1 << 20,

@@ -1,4 +1,4 @@
-/* prompt.h: a request's prompt, as text and as token ids; and the two routes that only convert. */
+/* prompt.h: a request's prompt, as text and as token ids. */
 #ifndef ROUTER_OPENAI_PROMPT_H
 #define ROUTER_OPENAI_PROMPT_H
 
@@ -35,11 +35,5 @@ const char *openai_prompt_field(bool chat);
 /* `bound` is "" or "at least ". */
 void openai_prompt_refuse_length(bool chat, const char *bound, size_t token_count,
                                  uint32_t max_context, openai_error *error);
-
-/* POST /tokenize and POST /detokenize. Each appends its answer, or sets the error. */
-void openai_tokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
-                     openai_error *error);
-void openai_detokenize(const openai_model *model, cJSON *body, cluster_limits workers, buffer *json,
-                       openai_error *error);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "router/openai/prompt_list.h"
 #include "router/openai/response.h"
+#include "router/openai/tokenize.h"
 #include "tests/support/byte_model.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
