@@ -7,7 +7,7 @@
 #include "base/loop.h"
 #include "base/mem.h"
 #include "base/signals.h"
-#include "router/hosts.h"
+#include "router/hosts_record.h"
 #include "router/lineup.h"
 #include "worker/master.h"
 

@@ -6,7 +6,7 @@
 
 #include "decode/record.h"
 #include "prefill/record.h"
-#include "router/hosts.h"
+#include "router/hosts_record.h"
 #include "wire/identity.h"
 #include "wire/message.h"
 #include "worker/group_record.h"
