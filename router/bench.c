@@ -8,8 +8,7 @@
 #include "router/commands.h"
 #include "router/programs.h"
 
-/* Returns only if it fails. argv[0] is the name that baton-bench will go by, or NULL for its own.
- */
+/* Returns only if it fails. */
 static int hand_over(char **argv)
 {
     char *path;
@@ -17,7 +16,6 @@ static int hand_over(char **argv)
         log_error("%s", status_message());
         return EXIT_FAILURE;
     }
-    argv[0] = argv[0] ? argv[0] : path;
     execv(path, argv);
     log_error("cannot run %s: %s", path, strerror(errno));
     free(path);
@@ -27,7 +25,7 @@ static int hand_over(char **argv)
 int command_bench(int argc, char **argv)
 {
     (void)argc;
-    argv[0] = NULL;
+    argv[0] = "baton-bench";
     return hand_over(argv);
 }
 
