@@ -133,8 +133,7 @@ static void on_look_up(evutil_socket_t fd, short what, void *user)
     (void)fd, (void)what;
     headless *h = user;
     address master;
-    if (h->link || worker_master_resolve(&h->options->shared.values, &master) != STATUS_OK ||
-        address_same_host(&master, &h->at))
+    if (h->link || !worker_master_has_moved(&h->options->shared.values, &h->at, &master))
         return;
     wire_close(h->dialler);
     h->dialler = NULL;

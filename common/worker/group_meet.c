@@ -172,8 +172,7 @@ static status open_endpoint(worker_group *g)
 void group_follow_master(worker_group *g)
 {
     address now;
-    if (worker_master_resolve(g->config.options, &now) != STATUS_OK ||
-        address_same_host(&now, g->config.master))
+    if (!worker_master_has_moved(g->config.options, g->config.master, &now))
         return;
     wire_close(g->endpoint);
     g->endpoint = NULL;

@@ -56,3 +56,8 @@ status worker_master_find(const worker_options *options, address *out)
                     status_message(), clock_seconds(options->join_timeout_ns));
     return result;
 }
+
+bool worker_master_has_moved(const worker_options *options, const address *known, address *out)
+{
+    return worker_master_resolve(options, out) == STATUS_OK && !address_same_host(out, known);
+}
