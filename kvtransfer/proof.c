@@ -105,7 +105,7 @@ status kvx_proof_on_checked(kvx_proof *proof)
 {
     if (kvx_pair_facts(proof->pair)->config->is_brief)
         return STATUS_OK;
-    uint32_t ring_bytes = kvx_route_ring(proof->route)->slot_count * KVX_FRAME_BYTES;
+    uint32_t ring_bytes = kvx_ring_size(kvx_route_ring(proof->route));
     /* The first round may have waited for the library to make its connection. */
     bool is_long = proof->took_ns >= LONG_ROUND_NS && proof->round_bytes > FIRST_ROUND_BYTES;
     bool is_full = proof->round_bytes == ring_bytes;

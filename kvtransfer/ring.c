@@ -9,11 +9,6 @@
 
 const kvx_memory kvx_ordinary_memory = {.slot_count = 8};
 
-static size_t size_of(const kvx_ring *ring)
-{
-    return (size_t)ring->slot_count * KVX_FRAME_BYTES;
-}
-
 status kvx_ring_open(const kvx_memory *memory, uint32_t slot_count, bool on_gpu, void *end,
                      kvx_ring **out)
 {
@@ -23,13 +18,13 @@ status kvx_ring_open(const kvx_memory *memory, uint32_t slot_count, bool on_gpu,
     if (on_gpu)
         TRY(memory->take(memory->user, &bytes));
     else
-        bytes =
-            mmap(NULL, size_of(&ring), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        bytes = mmap(NULL, kvx_ring_size(&ring), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED)
         return FAIL(STATUS_SYSTEM, "cannot map a KV ring of %u MiB: %s", slot_count,
                     strerror(errno));
     if (!on_gpu)
-        madvise(bytes, size_of(&ring), MADV_HUGEPAGE);
+        madvise(bytes, kvx_ring_size(&ring), MADV_HUGEPAGE);
     ring.bytes = bytes;
     *out = mem_copy(&ring, 1, sizeof ring);
     return STATUS_OK;
@@ -39,7 +34,7 @@ status kvx_ring_pin(kvx_ring *ring)
 {
     if (ring->on_gpu || !ring->memory.pin)
         return STATUS_OK;
-    TRY(ring->memory.pin(ring->memory.user, ring->bytes, size_of(ring)));
+    TRY(ring->memory.pin(ring->memory.user, ring->bytes, kvx_ring_size(ring)));
     ring->is_pinned = true;
     return STATUS_OK;
 }
@@ -51,9 +46,9 @@ static void free_if_unused(kvx_ring *ring)
     if (ring->on_gpu)
         ring->memory.give_back(ring->memory.user, ring->bytes);
     else if (ring->is_pinned)
-        ring->memory.unmap(ring->memory.user, ring->bytes, size_of(ring));
+        ring->memory.unmap(ring->memory.user, ring->bytes, kvx_ring_size(ring));
     else
-        munmap(ring->bytes, size_of(ring));
+        munmap(ring->bytes, kvx_ring_size(ring));
     free(ring);
 }
 

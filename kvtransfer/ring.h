@@ -28,6 +28,11 @@ static inline uint64_t kvx_slot_bit(uint32_t slot)
     return UINT64_C(1) << slot;
 }
 
+static inline size_t kvx_ring_size(const kvx_ring *ring)
+{
+    return (size_t)ring->slot_count * KVX_FRAME_BYTES;
+}
+
 static inline uint8_t *kvx_ring_at(const kvx_ring *ring, uint32_t slot)
 {
     return ring->bytes + (size_t)slot * KVX_FRAME_BYTES;

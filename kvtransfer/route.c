@@ -146,8 +146,7 @@ static void on_tick(evutil_socket_t fd, short what, void *user)
 
 void kvx_route_expect(kvx_route *route, uint64_t bytes_per_s)
 {
-    uint64_t ring_bytes = (uint64_t)route->ring->slot_count * KVX_FRAME_BYTES;
-    route->patience_s = STALL_S + SLOWDOWN * ring_bytes / MAX(bytes_per_s, 1);
+    route->patience_s = STALL_S + SLOWDOWN * kvx_ring_size(route->ring) / MAX(bytes_per_s, 1);
 }
 
 status kvx_route_settle(kvx_route *route)
@@ -308,7 +307,7 @@ static status start(kvx_route *route)
     kvx_site site = {
         .sends = facts->sends,
         .ring = route->ring->bytes,
-        .ring_bytes = (size_t)slot_count * KVX_FRAME_BYTES,
+        .ring_bytes = kvx_ring_size(route->ring),
         .gpu = on_gpu ? memory->gpu : KVX_NO_GPU,
         .local = facts->local,
         .peer = facts->peer,

@@ -142,7 +142,7 @@ static status start_report(run *r)
     report->cost = (model_cost){links_qwen3_8b, s->gpu, s->efficiency, s->tokens_per_s,
                                 worker_kv_type(s->worker.kv_dtype)};
     report->chunk_tokens = s->worker.max_rows ? s->worker.max_rows : GPU_CHUNK_TOKENS;
-    report->page_tokens = 16u << s->worker.page_size_index;
+    report->page_tokens = worker_page_tokens(&s->worker);
     report->link_share = s->link_share;
     report->lengths = s->lengths;
     report->rank_count = s->rank_count;

@@ -74,6 +74,11 @@ typedef struct {
     arena memory; /* For the texts that are not in argv. */
 } worker_options;
 
+static inline uint32_t worker_page_tokens(const worker_options *options)
+{
+    return 16U << options->page_size_index;
+}
+
 /* All fill a worker_options. */
 extern const option worker_join_options[];   /* serve sets these itself. */
 extern const option worker_check_options[];  /* serve hands these to nobody. */

@@ -163,7 +163,7 @@ static status configure(worker_replica *replica, const worker_options *options)
         max_rows = replica->on_gpu ? default_gpu_rows(options) : default_cpu_rows(options);
     engine_config *config = &replica->config;
     *config = (engine_config){
-        .page_tokens = 16U << options->page_size_index,
+        .page_tokens = worker_page_tokens(options),
         .max_sequences = options->max_sequences,
         .max_context = max_context,
         .vocab_size = info->vocab_size,

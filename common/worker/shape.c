@@ -53,7 +53,7 @@ void worker_shape_terms(const worker_options *o, buffer *terms)
     add_count(terms, "tensor-parallel-size", o->tensor_size);
     add_count(terms, "pipeline-parallel-size", o->stage_count);
     add_switch(terms, "enable-expert-parallel", o->expert_parallel);
-    add_count(terms, "block-size", 16U << o->page_size_index);
+    add_count(terms, "block-size", worker_page_tokens(o));
     add_count(terms, "max-model-len", o->max_context);
     add_count(terms, "max-num-seqs", o->max_sequences);
     add_count(terms, "max-num-batched-tokens", o->max_rows);
