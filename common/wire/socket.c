@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/mem.h"
 #include "wire/curve.h"
@@ -34,20 +35,12 @@ static void set_option(void *socket, int option, int value)
 /* A receive that finds nothing has also re-armed the socket's descriptor. */
 static bool receive_part(void *socket, zmq_msg_t *part)
 {
-    int size;
-    do
-        size = zmq_msg_recv(part, socket, ZMQ_DONTWAIT);
-    while (size < 0 && errno == EINTR);
-    return size >= 0;
+    return TEMP_FAILURE_RETRY(zmq_msg_recv(part, socket, ZMQ_DONTWAIT)) >= 0;
 }
 
 static bool send_part(void *socket, const void *bytes, size_t size, int flags)
 {
-    int sent;
-    do
-        sent = zmq_send(socket, bytes, size, flags | ZMQ_DONTWAIT);
-    while (sent < 0 && errno == EINTR);
-    return sent >= 0;
+    return TEMP_FAILURE_RETRY(zmq_send(socket, bytes, size, flags | ZMQ_DONTWAIT)) >= 0;
 }
 
 static void on_data(evutil_socket_t fd, short what, void *user)

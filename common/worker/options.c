@@ -84,8 +84,7 @@ const option worker_engine_options[] = {
      FIELD(max_sequences), 1, 1 << 16},
     {"max-num-batched-tokens", "N", NULL,
      "Tokens in one step. By default 4096 on a GPU, or 2048 in a pipeline; on the CPU 256 more "
-     "than "
-     "--max-num-seqs, up to 2048.",
+     "than --max-num-seqs, up to 2048.",
      OPTION_COUNT, FIELD(max_rows), 1, 1 << 18},
     {"block-size", "16|32|64|128", "128", "Tokens in a KV page.", OPTION_CHOICE,
      FIELD(page_size_index), .alike = "1=16|8=16|256=128"},
