@@ -270,13 +270,9 @@ bool serve_options_parse(serve_options *options, int argc, char **argv, int *exi
         .group_count = COUNT_OF(groups),
         .memory = &service->memory,
     };
-    if (!options_parse(&command, argc, argv, exit_status) ||
-        !resolve(options, prefill, exit_status) || !resolve(options, decode, exit_status))
-        return false;
-    if (check(options) == STATUS_OK)
-        return true;
-    *exit_status = options_refuse(&command);
-    return false;
+    return options_parse(&command, argc, argv, exit_status) &&
+           resolve(options, prefill, exit_status) && resolve(options, decode, exit_status) &&
+           options_accept(&command, check(options), exit_status);
 }
 
 void serve_options_free(serve_options *options)

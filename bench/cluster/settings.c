@@ -89,11 +89,8 @@ bool rig_settings_parse(int argc, char **argv, rig_settings *out, int *exit_stat
         .groups = groups,
         .group_count = COUNT_OF(groups),
     };
-    bool parsed = options_parse(&command, argc, argv, exit_status);
-    if (parsed && read_typed(&t) != STATUS_OK) {
-        *exit_status = options_refuse(&command);
-        parsed = false;
-    }
+    bool parsed = options_parse(&command, argc, argv, exit_status) &&
+                  options_accept(&command, read_typed(&t), exit_status);
     *out = t.settings;
     return parsed;
 }

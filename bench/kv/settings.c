@@ -226,11 +226,8 @@ bool bench_kv_settings_parse(int argc, char **argv, bench_kv_settings *out, int 
         .groups = groups,
         .group_count = COUNT_OF(groups),
     };
-    bool parsed = options_parse(&command, argc, argv, exit_status);
-    if (parsed && read_typed(&t) != STATUS_OK) {
-        *exit_status = options_refuse(&command);
-        parsed = false;
-    }
+    bool parsed = options_parse(&command, argc, argv, exit_status) &&
+                  options_accept(&command, read_typed(&t), exit_status);
     buffer_free(&t.given);
     *out = t.settings;
     return parsed;

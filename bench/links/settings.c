@@ -161,11 +161,8 @@ bool links_settings_parse(int argc, char **argv, links_settings *out, int *exit_
         .groups = groups,
         .group_count = COUNT_OF(groups),
     };
-    bool parsed = options_parse(&command, argc, argv, exit_status);
-    if (parsed && read_typed(&t) != STATUS_OK) {
-        *exit_status = options_refuse(&command);
-        parsed = false;
-    }
+    bool parsed = options_parse(&command, argc, argv, exit_status) &&
+                  options_accept(&command, read_typed(&t), exit_status);
     *out = t.settings;
     return parsed;
 }

@@ -169,6 +169,13 @@ int options_refuse(const option_command *command)
     return EXIT_USAGE;
 }
 
+bool options_accept(const option_command *command, status checked, int *exit_status)
+{
+    if (checked != STATUS_OK)
+        *exit_status = options_refuse(command);
+    return checked == STATUS_OK;
+}
+
 bool options_parse(const option_command *command, int argc, char **argv, int *exit_status)
 {
     const char *begun = completion_asked(argc, argv);
@@ -194,8 +201,5 @@ bool options_parse(const option_command *command, int argc, char **argv, int *ex
     p.typed = mem_alloc(argc, sizeof *p.typed);
     status result = parse(&p);
     free(p.typed);
-    if (result == STATUS_OK)
-        return true;
-    *exit_status = options_refuse(command);
-    return false;
+    return options_accept(command, result, exit_status);
 }

@@ -84,6 +84,9 @@ bool options_parse(const option_command *command, int argc, char **argv, int *ex
  * would have, and returns EXIT_USAGE. */
 int options_refuse(const option_command *command);
 
+/* Follows options_parse with a check of the caller's, and answers as that does. */
+bool options_accept(const option_command *command, status checked, int *exit_status);
+
 /* Reads one OPTION_COUNT within the row's bounds, for a flag that takes several. */
 status options_parse_count(const option *row, const char *text, uint32_t *out);
 
