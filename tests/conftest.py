@@ -31,6 +31,21 @@ def talker(tmp_path_factory):
     return write_talker(tmp_path_factory.mktemp("talker"))
 
 
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    """A module that needs another has a fixture of this name."""
+    return tiny_model
+
+
+@pytest.fixture(scope="module")
+def plain(model):
+    """A server of the module's model that neither splits nor caches, to compare answers with."""
+    from workloads import plain_server
+
+    with plain_server(model) as server:
+        yield server
+
+
 @pytest.fixture
 def many_files():
     """Lets the test open as many as the hard limit allows."""

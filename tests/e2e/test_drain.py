@@ -18,7 +18,7 @@ from api import (
 )
 from harness import ANSWER, Cluster, wait_for
 from relay import FRAME, Relay
-from workloads import SAMPLINGS, at_once, in_turn, moving, plain_server, requests, under_load
+from workloads import SAMPLINGS, at_once, in_turn, moving, requests, under_load
 
 BATCH = requests([5, 40, 130, 300, 600, 900], "drain", max_tokens=40)
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
@@ -28,12 +28,6 @@ POOL = ["--num-gpu-blocks-override", 1024]
 @pytest.fixture(scope="module")
 def model(long_model):
     return long_model
-
-
-@pytest.fixture(scope="module")
-def plain(model):
-    with plain_server(model) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -14,19 +14,13 @@ from checkpoints import write_checkpoint
 from control_relay import ADMITTED, TOKEN, ControlRelay
 from harness import TRANSPORTS, Cluster, serve, wait_for
 from relay import FRAME, Relay
-from workloads import at_once, in_turn, moving, plain_server, requests, tokens
+from workloads import at_once, in_turn, moving, requests, tokens
 
 PAGE = 16
 
 
 def pool_of(page_count):
     return ["--block-size", PAGE, "--num-gpu-blocks-override", page_count]
-
-
-@pytest.fixture(scope="module")
-def plain(tiny_model):
-    with plain_server(tiny_model) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

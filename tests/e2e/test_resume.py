@@ -35,12 +35,6 @@ SAMPLED = REQUEST | SAMPLINGS[1]
 USAGE = {"stream_options": {"include_usage": True}}
 
 
-@pytest.fixture(scope="module")
-def plain(tiny_model):
-    with plain_server(tiny_model) as server:
-        yield server
-
-
 class Mortals(Cluster):
     """Its workers reach the router through `relay`."""
 

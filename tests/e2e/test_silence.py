@@ -12,7 +12,7 @@ from api import ENDLESS, RESUMED, assert_goes_on, busy_decoded
 from control_relay import TOKEN, ControlRelay
 from harness import ANSWER, TRANSPORTS, Cluster, wait_for
 from relay import FRAME, Relay
-from workloads import SAMPLINGS, in_turn, moving, plain_server, requests
+from workloads import SAMPLINGS, in_turn, moving, requests
 
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
 BATCH = requests([100] * 4, "silence")
@@ -26,12 +26,6 @@ long = pytest.mark.long
 @pytest.fixture(scope="module")
 def model(long_model):
     return long_model
-
-
-@pytest.fixture(scope="module")
-def plain(model):
-    with plain_server(model) as server:
-        yield server
 
 
 def test_a_stopped_decode_worker_loses_its_stream_and_joins_again(model, plain):

@@ -16,7 +16,7 @@ from checkpoints import make_config, write_checkpoint, write_json
 from freezing import frozen, wait_exit
 from harness import ANSWER, DEADLINE_S, Cluster, free_port, wait_for
 from relay import FRAME, Relay, copy, hang_up
-from workloads import SAMPLINGS, at_once, moving, plain_server, tokens
+from workloads import SAMPLINGS, at_once, moving, tokens
 
 FAILURES = "baton_kv_transfer_failures_total"
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
@@ -30,12 +30,6 @@ BARK_S = 1.5  # With that timeout: three beats that see no progress.
 @pytest.fixture(scope="module")
 def model(long_model):
     return long_model
-
-
-@pytest.fixture(scope="module")
-def plain(model):
-    with plain_server(model) as server:
-        yield server
 
 
 # Loading
