@@ -36,6 +36,8 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Icommon -pthread -ffp-contract=off \
             -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Werror
 # Line numbers are all that a report needs, and tracking variables doubles the time to compile.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+# So that the linker leaves out of each program the functions and tables that it does not use.
+SECTIONS := -ffunction-sections -fdata-sections
 LDLIBS   := -pthread -Wl,--as-needed -lcjson -lcrypto -lcurl -levent_core -levent_extra -lhwloc \
             -lmsgpackc -lpcre2-8 -lsodium -lutf8proc -lxxhash -lyaml -lzmq -lm
 
@@ -102,7 +104,7 @@ build/$1/unit/%: build/$1/tests/unit/%.o build/$1/libsupport.a build/$1/libbaton
 	@mkdir -p $$(@D)
 	@$2 $$(LDFLAGS) $$^ -lcmocka $$(LDLIBS) -o $$@
 endef
-$(eval $(call flavour,release,$$(CC) $$(CFLAGS),packages))
+$(eval $(call flavour,release,$$(CC) $$(CFLAGS) $$(SECTIONS),packages))
 $(eval $(call flavour,asan,$$(CC) $$(SANITIZE),test-packages))
 $(eval $(call flavour,fuzz,clang $$(SANITIZE) $$(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link,test-packages,$$(KERNELS)))
 $(patsubst %.c,build/release/%.o,$(filter tests/%.c,$(C_FILES))): | test-packages
@@ -118,7 +120,7 @@ build/bin/baton-bench: build/release/bench/main.o   build/release/libbaton.a
 $(PROGRAMS):
 	@mkdir -p $(@D)
 	@echo "  LD $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) $^ $(EXPORTS) $(LDLIBS) -o $@
+	@$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--gc-sections $^ $(EXPORTS) $(LDLIBS) -o $@
 
 build/fuzz/bin/%: build/fuzz/tests/fuzz/%.o build/fuzz/libsupport.a build/fuzz/libbaton.a \
                   build/release/libbaton.a
