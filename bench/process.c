@@ -3,7 +3,6 @@
 #include <argz.h>
 #include <errno.h>
 #include <sodium.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -104,7 +103,7 @@ void bench_process_stop(bench_process *p)
 status bench_process_run(const char *line)
 {
     buffer words = {0};
-    bench_add_word(&words, "%s", line);
+    buffer_add_word(&words, "%s", line);
     for (size_t i = 0; i < words.size; i++)
         words.data[i] = words.data[i] == ' ' ? '\0' : words.data[i];
     size_t skipped = strlen(words.data) + 1;
@@ -122,17 +121,6 @@ status bench_process_run(const char *line)
     }
     buffer_free(&words);
     return result;
-}
-
-void bench_add_word(buffer *words, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
-    va_end(args);
-    va_start(args, format);
-    vsnprintf(buffer_extend(words, size), size, format, args);
-    va_end(args);
 }
 
 status bench_make_key(int *fd)

@@ -31,8 +31,6 @@ void bench_process_stop(bench_process *p);
 /* Runs a program on the path to its end. Blanks part the words, so no user's text may be in it. */
 status bench_process_run(const char *line);
 
-void bench_add_word(buffer *words, const char *format, ...) PRINTF_LIKE(2);
-
 /* A random cluster key, which children read as /proc/self/fd/N. It is never on a disk. */
 status bench_make_key(int *fd);
 

@@ -29,21 +29,21 @@ status rig_open(rig *r)
 
 static void add_shared_words(const rig *r, const address *cluster, buffer *words)
 {
-    bench_add_word(words, "--model=%s", r->folder);
+    buffer_add_word(words, "--model=%s", r->folder);
     if (!address_is_loopback(cluster))
-        bench_add_word(words, "--cluster-key-file=/proc/self/fd/%d", r->key_fd);
+        buffer_add_word(words, "--cluster-key-file=/proc/self/fd/%d", r->key_fd);
 }
 
 static status start_router(rig *r, const char *flag, const address *cluster)
 {
     buffer words = {0};
-    bench_add_word(&words, "router");
+    buffer_add_word(&words, "router");
     add_shared_words(r, cluster, &words);
-    bench_add_word(&words, "--port=%u", address_port(&r->http));
-    bench_add_word(&words, "--cluster-listen=%s", cluster->text);
-    bench_add_word(&words, "--served-model-name=" RIG_SERVED_NAME);
+    buffer_add_word(&words, "--port=%u", address_port(&r->http));
+    buffer_add_word(&words, "--cluster-listen=%s", cluster->text);
+    buffer_add_word(&words, "--served-model-name=" RIG_SERVED_NAME);
     if (flag)
-        bench_add_word(&words, "%s", flag);
+        buffer_add_word(&words, "%s", flag);
     status result = bench_process_start(&r->router, "baton", &words);
     buffer_free(&words);
     return result;
@@ -54,16 +54,16 @@ static status start_worker(rig *r, const rig_worker *worker, const cores_share *
 {
     buffer words = {0};
     add_shared_words(r, cluster, &words);
-    bench_add_word(&words, "--router=%s", cluster->text);
-    bench_add_word(&words, "--device=cpu");
-    bench_add_word(&words, "--cpus=%s", (cores->core_count ? cores : &r->whole)->cpus.data);
+    buffer_add_word(&words, "--router=%s", cluster->text);
+    buffer_add_word(&words, "--device=cpu");
+    buffer_add_word(&words, "--cpus=%s", (cores->core_count ? cores : &r->whole)->cpus.data);
     if (!address_is_loopback(cluster)) {
         /* Shared memory, or an RDMA port, would go round the link. */
-        bench_add_word(&words, "--kv-transport=tcp");
-        bench_add_word(&words, "--kv-device=" BENCH_LAB_DEVICE);
+        buffer_add_word(&words, "--kv-transport=tcp");
+        buffer_add_word(&words, "--kv-device=" BENCH_LAB_DEVICE);
     }
     for (int i = 0; i < RIG_MAX_FLAGS && worker->flags[i]; i++)
-        bench_add_word(&words, "%s", worker->flags[i]);
+        buffer_add_word(&words, "%s", worker->flags[i]);
     buffer_append(&words, r->settings.worker_words.data, r->settings.worker_words.size);
     process->far = worker->far ? &r->lab : NULL;
     status result = bench_process_start(process, worker->program, &words);

@@ -88,16 +88,16 @@ static status prepare_worker(run *r)
     TRY(find_model(r));
     if (!r->folder)
         return STATUS_OK;
-    bench_add_word(&r->worker.model_words, "--model=%s", r->folder);
+    buffer_add_word(&r->worker.model_words, "--model=%s", r->folder);
     if (key_fd >= 0)
-        bench_add_word(&r->worker.model_words, "--cluster-key-file=/proc/self/fd/%d", key_fd);
+        buffer_add_word(&r->worker.model_words, "--cluster-key-file=/proc/self/fd/%d", key_fd);
 
     /* The user's flags come last, and so win. */
     buffer *words = &r->worker.engine_words;
-    bench_add_word(words, "--no-enable-prefix-caching");
+    buffer_add_word(words, "--no-enable-prefix-caching");
     if (is_shaped(r)) {
-        bench_add_word(words, "--threads=%u", MAX(cpus_allowed_count(2) / 2, 1));
-        bench_add_word(words, "--gpu-memory-utilization=0.46");
+        buffer_add_word(words, "--threads=%u", MAX(cpus_allowed_count(2) / 2, 1));
+        buffer_add_word(words, "--gpu-memory-utilization=0.46");
     }
     buffer_append(words, r->settings.worker_words.data, r->settings.worker_words.size);
     return STATUS_OK;

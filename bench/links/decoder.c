@@ -29,7 +29,7 @@ status links_decoder_read_words(const char *lines, buffer *words)
         if (!is_allowed(lines))
             return FAIL(STATUS_INVALID, "'%.*s' is for the listener's own command line",
                         (int)MIN(size, 80), lines);
-        bench_add_word(words, "%.*s", (int)size, lines);
+        buffer_add_word(words, "%.*s", (int)size, lines);
     }
     return STATUS_OK;
 }

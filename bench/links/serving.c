@@ -32,12 +32,12 @@ static status start_router(serving *s)
     TRY(bench_find_port(&s->http));
     TRY(bench_find_port(&s->cluster));
     buffer words = {0};
-    bench_add_word(&words, "router");
+    buffer_add_word(&words, "router");
     buffer_append(&words, s->worker->model_words.data, s->worker->model_words.size);
-    bench_add_word(&words, "--port=%u", address_port(&s->http));
-    bench_add_word(&words, "--cluster-listen=%s", s->cluster.text);
-    bench_add_word(&words, "--split=always");
-    bench_add_word(&words, "--served-model-name=" SERVED_NAME);
+    buffer_add_word(&words, "--port=%u", address_port(&s->http));
+    buffer_add_word(&words, "--cluster-listen=%s", s->cluster.text);
+    buffer_add_word(&words, "--split=always");
+    buffer_add_word(&words, "--served-model-name=" SERVED_NAME);
     status result = bench_process_start(&s->router, "baton", &words);
     buffer_free(&words);
     return result;
@@ -46,14 +46,14 @@ static status start_router(serving *s)
 static void add_link_words(const serving *s, const char *devices, buffer *words)
 {
     const links_spec *spec = &s->link->spec;
-    bench_add_word(words, "--router=%s", s->cluster.text);
-    bench_add_word(words, "--kv-transport=%s", s->transport);
+    buffer_add_word(words, "--router=%s", s->cluster.text);
+    buffer_add_word(words, "--kv-transport=%s", s->transport);
     if (*devices)
-        bench_add_word(words, "--kv-device=%s", devices);
+        buffer_add_word(words, "--kv-device=%s", devices);
     if (spec->stream_count != OPTION_AUTO)
-        bench_add_word(words, "--kv-streams=%u", spec->stream_count);
+        buffer_add_word(words, "--kv-streams=%u", spec->stream_count);
     if (spec->gid_index != OPTION_AUTO)
-        bench_add_word(words, "--kv-gid-index=%u", spec->gid_index);
+        buffer_add_word(words, "--kv-gid-index=%u", spec->gid_index);
 }
 
 static status start_workers(serving *s)
@@ -63,7 +63,7 @@ static status start_workers(serving *s)
     buffer_append(&near, s->worker->engine_words.data, s->worker->engine_words.size);
     add_link_words(s, s->link->spec.devices, &near);
     add_link_words(s, s->link->spec.peer_devices, &far);
-    bench_add_word(&far, "--kv-listen=%s", address_with_port(&s->far->at, 0).text);
+    buffer_add_word(&far, "--kv-listen=%s", address_with_port(&s->far->at, 0).text);
     status result = bench_process_start(&s->prefilld, "prefilld", &near);
     if (result == STATUS_OK)
         result = links_decoder_start(s->far, &far);

@@ -70,10 +70,10 @@ static status start_baton(track *t, address *at)
     TRY(bench_find_port(at));
     unsetenv("VLLM_API_KEY");
     buffer words = {0}, page = {0};
-    bench_add_word(&words, "serve");
-    bench_add_word(&words, "--model=%s", t->folder);
-    bench_add_word(&words, "--host=127.0.0.1");
-    bench_add_word(&words, "--port=%u", address_port(at));
+    buffer_add_word(&words, "serve");
+    buffer_add_word(&words, "--model=%s", t->folder);
+    buffer_add_word(&words, "--host=127.0.0.1");
+    buffer_add_word(&words, "--port=%u", address_port(at));
     status result = bench_process_start(&t->baton, "baton", &words);
     buffer_free(&words);
     TRY(result);

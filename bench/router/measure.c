@@ -41,10 +41,10 @@ static status start_router(run *r)
     TRY(bench_find_port(&r->http));
     TRY(bench_find_port(&r->cluster));
     buffer words = {0};
-    bench_add_word(&words, "router");
-    bench_add_word(&words, "--model=%s", r->settings->model);
-    bench_add_word(&words, "--port=%u", address_port(&r->http));
-    bench_add_word(&words, "--cluster-listen=%s", r->cluster.text);
+    buffer_add_word(&words, "router");
+    buffer_add_word(&words, "--model=%s", r->settings->model);
+    buffer_add_word(&words, "--port=%u", address_port(&r->http));
+    buffer_add_word(&words, "--cluster-listen=%s", r->cluster.text);
     status result = bench_process_start(&r->router, "baton", &words);
     buffer_free(&words);
     return result;
