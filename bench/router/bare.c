@@ -69,7 +69,7 @@ static void *send_pass(void *user)
     const front_settings *s = b->settings;
     uint64_t due_ns = clock_now_ns();
     for (uint32_t turn = 0; turn < s->token_count * s->worker_count; turn++) {
-        struct timespec due = {(time_t)(due_ns / NS_PER_S), (long)(due_ns % NS_PER_S)};
+        struct timespec due = clock_timespec(due_ns);
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
         for (uint32_t i = turn % s->worker_count; i < b->count; i += s->worker_count)
             send(b->sockets[i], b->event->data, b->event->size, MSG_NOSIGNAL | MSG_DONTWAIT);

@@ -43,10 +43,16 @@ static inline struct timeval clock_timeval(uint64_t span_ns)
     return (struct timeval){(time_t)(span_ns / NS_PER_S), (long)(span_ns % NS_PER_S / 1000)};
 }
 
+static inline struct timespec clock_timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+}
+
 /* A signal may cut it short. */
 static inline void clock_sleep(uint64_t span_ns)
 {
-    nanosleep(&(struct timespec){(time_t)(span_ns / NS_PER_S), (long)(span_ns % NS_PER_S)}, NULL);
+    const struct timespec span = clock_timespec(span_ns);
+    nanosleep(&span, NULL);
 }
 
 #endif

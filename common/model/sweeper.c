@@ -24,8 +24,7 @@ static void *sweep(void *user)
     do {
         for (size_t i = 0; i < s->count; i++)
             madvise(s->mappings[i].iov_base, s->mappings[i].iov_len, MADV_DONTNEED);
-        const uint64_t next_ns = clock_now_ns() + PERIOD_NS;
-        next = (struct timespec){(time_t)(next_ns / NS_PER_S), (long)(next_ns % NS_PER_S)};
+        next = clock_timespec(clock_now_ns() + PERIOD_NS);
     } while (sem_clockwait(&s->stop, CLOCK_MONOTONIC, &next) != 0);
     return NULL;
 }

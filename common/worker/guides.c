@@ -257,7 +257,7 @@ static void wait_for_masks(worker_guides *guides, const engine_step *step, compu
         pthread_cond_wait(&guides->changed, &guides->lock);
 
     uint64_t end_ns = guides->reached_ns + GRACE_NS;
-    const struct timespec end = {(time_t)(end_ns / NS_PER_S), (long)(end_ns % NS_PER_S)};
+    const struct timespec end = clock_timespec(end_ns);
     while (must_wait(step) && clock_now_ns() < end_ns)
         pthread_cond_clockwait(&guides->changed, &guides->lock, CLOCK_MONOTONIC, &end);
 }
