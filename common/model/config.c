@@ -74,7 +74,7 @@ static status refuse_sliding_window(const cJSON *json, const model_config *confi
 
     bool used = false;
     TRY(model_key_flag(json, "use_sliding_window", &used));
-    if (types || !used || cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(json, "sliding_window")))
+    if (types || !used || model_key_is_null(json, "sliding_window"))
         return STATUS_OK;
     double window = 4096, full_layers = 28;
     TRY(model_key_number(json, "sliding_window", 1, UINT32_MAX, &window));

@@ -15,11 +15,6 @@ enum { MAX_LATENT_SIZE = 1 << 13, MAX_SHARED_EXPERTS = 16 };
 
 /* The config */
 
-static bool is_null(const cJSON *json, const char *key)
-{
-    return cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(json, key));
-}
-
 static status read_latent(const cJSON *json, model_config *config)
 {
     model_latent *l = &config->latent;
@@ -32,7 +27,7 @@ static status read_latent(const cJSON *json, model_config *config)
     TRY(model_key_count(json, "qk_rope_head_dim", MODEL_MAX_HEAD_SIZE, &config->head_size));
     if (config->head_size % 2 != 0)
         return MODEL_KEY_FAIL(STATUS_INVALID, json, "qk_rope_head_dim", "RoPE needs it even");
-    if (is_null(json, "q_lora_rank"))
+    if (model_key_is_null(json, "q_lora_rank"))
         l->query_rank = 0;
 
     bool interleaved = true;
@@ -75,7 +70,7 @@ static status read_mixture(const cJSON *json, uint32_t dense_count, model_mixtur
 {
     TRY(model_mixture_read(json, "n_routed_experts", mixture));
     TRY(model_key_whole(json, "n_shared_experts", MAX_SHARED_EXPERTS, &mixture->shared_count));
-    if (is_null(json, "n_shared_experts"))
+    if (model_key_is_null(json, "n_shared_experts"))
         mixture->shared_count = 0;
 
     uint32_t step = 1;

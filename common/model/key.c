@@ -64,3 +64,8 @@ status model_key_text(const cJSON *object, const char *key, const char **value)
         *value = node->valuestring;
     return STATUS_OK;
 }
+
+bool model_key_is_null(const cJSON *object, const char *key)
+{
+    return cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(object, key));
+}

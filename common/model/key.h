@@ -18,6 +18,9 @@ status model_key_number(const cJSON *object, const char *key, double min, double
 status model_key_flag(const cJSON *object, const char *key, bool *value);
 status model_key_text(const cJSON *object, const char *key, const char **value);
 
+/* For a key whose null means something else than its absence. */
+bool model_key_is_null(const cJSON *object, const char *key);
+
 /* Fails with "KEY is VALUE, but ..." and the rest of the sentence. */
 #define MODEL_KEY_FAIL(code, object, key, ...)                                                     \
     (status_set_message(__VA_ARGS__), model_key_blame(object, key), (code))
