@@ -8,9 +8,9 @@
 #include "base/options.h"
 #include "bench/commands.h"
 #include "bench/percentile.h"
+#include "bench/serve/words.h"
 #include "grammar/grammar.h"
 #include "grammar/schema.h"
-#include "hub/hub.h"
 
 enum { JSON_FORMAT = 1, MAX_LINE_VALUES = 1 << 20 };
 
@@ -103,11 +103,7 @@ static status time_lines(bench *b, const char *path, const char *at)
 
 static status load_vocabulary(bench *b, const char *model)
 {
-    char *folder;
-    TRY(hub_find(model, NULL, HUB_METADATA, &folder));
-    status result = tokenizer_load(folder, &b->tokenizer);
-    free(folder);
-    TRY(result);
+    TRY(load_tokenizer_of_model(model, &b->tokenizer));
     uint64_t start_ns = clock_now_ns();
     b->vocabulary = grammar_vocabulary_create(b->tokenizer, tokenizer_size(b->tokenizer));
     b->vocabulary_s = clock_seconds(clock_now_ns() - start_ns);

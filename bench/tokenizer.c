@@ -11,7 +11,7 @@
 #include "base/options.h"
 #include "bench/commands.h"
 #include "bench/percentile.h"
-#include "hub/hub.h"
+#include "bench/serve/words.h"
 #include "tokenizer/tokenizer.h"
 
 enum { JSON_FORMAT = 1, ROUND_COUNT = 5 };
@@ -56,11 +56,8 @@ static status time_text(const tokenizer *t, const buffer *text, timing *out)
 
 static status measure(bench *b)
 {
-    char *folder;
-    TRY(hub_find(b->model, NULL, HUB_METADATA, &folder));
     tokenizer *t = NULL;
-    status s = tokenizer_load(folder, &t);
-    free(folder);
+    status s = load_tokenizer_of_model(b->model, &t);
     for (size_t i = 0; i < b->timing_count && s == STATUS_OK; i++) {
         buffer text = {0};
         s = file_read_text(NULL, b->timings[i].path, &text);

@@ -89,15 +89,21 @@ static status choose_words(load_words *w)
     return STATUS_OK;
 }
 
-status load_words_of_model(const char *model, load_words *out)
+status load_tokenizer_of_model(const char *model, tokenizer **out)
 {
     char *folder;
     TRY(hub_find(model, NULL, HUB_METADATA, &folder));
-    load_words w = {0};
-    status result = tokenizer_load(folder, &w.tokenizer);
+    status result = tokenizer_load(folder, out);
     free(folder);
-    TRY(result);
-    if ((result = choose_words(&w)) == STATUS_OK)
+    return result;
+}
+
+status load_words_of_model(const char *model, load_words *out)
+{
+    load_words w = {0};
+    TRY(load_tokenizer_of_model(model, &w.tokenizer));
+    status result = choose_words(&w);
+    if (result == STATUS_OK)
         *out = w;
     else
         load_words_free(&w);

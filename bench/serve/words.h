@@ -20,6 +20,7 @@ typedef struct {
 } load_words;
 
 /* MODEL is a folder or a Hugging Face name, whose tokenizer may be downloaded. */
+status load_tokenizer_of_model(const char *model, tokenizer **out);
 status load_words_of_model(const char *model, load_words *out);
 
 /* Short English words, which the common tokenizers each take as one token. */
