@@ -18,6 +18,17 @@ const char links_plot_style[] =
     ".computed .line,.computed rect.mark{stroke-dasharray:5 3}\n"
     ".computed .mark{fill:var(--paper)}.computed rect.mark{fill:currentColor;fill-opacity:.3}\n";
 
+void links_plot_open_file(buffer *out, int width, int height, int format, const char *style)
+{
+    buffer_printf(out,
+                  "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
+                  "viewBox=\"0 0 %d %d\" data-format=\"%d\">\n<style>\n%s%s</style>\n"
+                  "<rect class=\"paper grid\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" "
+                  "rx=\"8\"/>\n",
+                  width, height, width, height, format, links_plot_style, style, width - 1,
+                  height - 1);
+}
+
 void links_plot_text(buffer *out, const char *place, const char *text)
 {
     buffer_printf(out, "<text %s>", place);

@@ -24,6 +24,10 @@ void links_plot_curves(const links_report *r, const links_curves *curves, buffer
 
 /* For both kinds of plot. */
 
+/* Starts a file, with links_plot_style and then `style`. It brings its own background, as the page
+ * that shows it may not follow the system's scheme. */
+void links_plot_open_file(buffer *out, int width, int height, int format, const char *style);
+
 /* A <text> element. `place` is its attributes. */
 void links_plot_text(buffer *out, const char *place, const char *text);
 

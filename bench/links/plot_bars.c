@@ -106,17 +106,10 @@ void links_plot_bars(const links_report *r, buffer *out)
     draw(r, out);
 }
 
-/* It brings its own background, as the page that shows it may not follow the system's scheme. */
 void links_plot_file(const links_report *r, buffer *out)
 {
     int height = TITLE_HEIGHT + height_of(r) + FILE_MARGIN / 2;
-    buffer_printf(out,
-                  "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-                  "viewBox=\"0 0 %d %d\" data-format=\"%d\">\n<style>\n%s</style>\n"
-                  "<rect class=\"paper grid\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" "
-                  "rx=\"8\"/>\n",
-                  FILE_WIDTH, height, FILE_WIDTH, height, LINKS_FORMAT, links_plot_style,
-                  FILE_WIDTH - 1, height - 1);
+    links_plot_open_file(out, FILE_WIDTH, height, LINKS_FORMAT, "");
     links_plot_text(
         out, links_say("x=\"%d\" y=\"34\" class=\"strong\" font-size=\"17\"", FILE_MARGIN).text,
         links_say("First token of a prompt of %s tokens, by link",

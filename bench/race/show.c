@@ -105,7 +105,6 @@ static int draw_panel(const race_results *r, size_t row, buffer *out)
     return y + PANEL_GAP;
 }
 
-/* It brings its own background, as the page that shows it may not follow the system's scheme. */
 void race_show_plot(const race_results *r, buffer *out)
 {
     buffer panels = {0};
@@ -122,15 +121,9 @@ void race_show_plot(const race_results *r, buffer *out)
         column = !column;
         top = column ? top : bottom;
     }
-    buffer_printf(out,
-                  "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-                  "viewBox=\"0 0 %d %d\" data-format=\"%d\">\n<style>\n%s"
-                  ".ours{fill:var(--c3)}.peer{fill:var(--base)}\n"
-                  ".limit{stroke:var(--c1);stroke-width:2;stroke-dasharray:4 2}\n</style>\n"
-                  "<rect class=\"paper grid\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" "
-                  "rx=\"8\"/>\n",
-                  WIDTH, bottom, WIDTH, bottom, RACE_FORMAT, links_plot_style, WIDTH - 1,
-                  bottom - 1);
+    links_plot_open_file(out, WIDTH, bottom, RACE_FORMAT,
+                         ".ours{fill:var(--c3)}.peer{fill:var(--base)}\n"
+                         ".limit{stroke:var(--c1);stroke-width:2;stroke-dasharray:4 2}\n");
     draw_text(out, MARGIN, 34, "class=\"strong\" font-size=\"17\"", r->model);
     buffer_printf(out, "<path class=\"limit\" d=\"M%d 44v16\"/>\n", MARGIN + 2);
     draw_text(out, MARGIN + 12, 57, "class=\"faint\"",
