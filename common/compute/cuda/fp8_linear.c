@@ -12,11 +12,6 @@ enum {
     MAX_OUTPUTS = 1 << 16, /* Only an output head has more, and its room would be huge. */
 };
 
-static uint32_t matrix_rows(const compute_weight *w)
-{
-    return w->kind == COMPUTE_GATED ? 2 * w->outputs : w->outputs;
-}
-
 /* On 9.0 a scale for each row would serve a whole tensor too, in one product and with no kernel
  * after it, but cuBLASLt has that for fewer shapes. */
 static cuda_blas_format format_for(const compute_weight *w)
@@ -49,7 +44,7 @@ static layout lay_out(const compute_weight *w, uint32_t row_count)
     const size_t rows = roundup(row_count, CUDA_BLAS_ROW_PADDING);
     layout at = {.scales = roundup(rows * w->inputs, ALIGNMENT)};
     at.products = at.scales + roundup(rows * MAX(w->scale_pitch, 1) * sizeof(float), ALIGNMENT);
-    at.end = at.products + rows * matrix_rows(w) * compute_type_bytes(COMPUTE_BF16);
+    at.end = at.products + rows * cuda_matrix_rows(w) * compute_type_bytes(COMPUTE_BF16);
     return at;
 }
 
@@ -71,8 +66,11 @@ static plan make_plan(const compute_weight *w, uint32_t row_count)
     const cuda_blas_format format = format_for(w);
     const uint32_t rows = w->scale_pitch ? roundup(row_count, CUDA_BLAS_ROW_PADDING) : row_count;
     plan p = {
-        .shape = {.rows = rows, .inputs = w->inputs, .format = format, .out.row = matrix_rows(w)},
-        .parts = {{.row_count = matrix_rows(w)}},
+        .shape = {.rows = rows,
+                  .inputs = w->inputs,
+                  .format = format,
+                  .out.row = cuda_matrix_rows(w)},
+        .parts = {{.row_count = cuda_matrix_rows(w)}},
         .part_count = 1,
     };
     if (format == CUDA_BLAS_FP8 || w->parts[w->part_count - 1].skew) {

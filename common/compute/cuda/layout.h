@@ -45,6 +45,11 @@ struct compute_weight {
     float input_scale; /* The largest of the parts', or 0 if one has none. */
 };
 
+static inline uint32_t cuda_matrix_rows(const compute_weight *w)
+{
+    return w->kind == COMPUTE_GATED ? 2 * w->outputs : w->outputs;
+}
+
 enum { CUDA_MAX_HEAD_SIZE = 256 };
 
 /* The pool is [layer][page][head][a tile of page_tokens keys, and one of their values], in the

@@ -21,15 +21,10 @@ struct cuda_linear {
     size_t slab_limit_bytes;
 };
 
-static uint32_t rows_of(const compute_weight *w)
-{
-    return w->kind == COMPUTE_GATED ? 2 * w->outputs : w->outputs;
-}
-
 static uint32_t most_slab_rows(const cuda_linear *linear, const compute_weight *w)
 {
     const size_t most = linear->slab_limit_bytes / (w->inputs * sizeof(uint16_t));
-    return MIN(rows_of(w), MAX(most / SLAB_ROWS, 1) * SLAB_ROWS);
+    return MIN(cuda_matrix_rows(w), MAX(most / SLAB_ROWS, 1) * SLAB_ROWS);
 }
 
 status cuda_linear_create(cuda_card *card, const compute_weight *weights, size_t weight_count,
@@ -74,17 +69,18 @@ void cuda_linear_destroy(cuda_linear *linear)
 static void multiply_rows(cuda_linear *linear, const compute_weight *w, uint32_t row_count,
                           const void *in, compute_rows out, bool accumulate)
 {
-    cuda_blas_shape shape = {row_count, rows_of(w), w->inputs, out.type, .accumulate = accumulate};
+    cuda_blas_shape shape = {row_count, cuda_matrix_rows(w), w->inputs, out.type,
+                             .accumulate = accumulate};
     if (!compute_type_is_quantized(w->type)) {
         cuda_blas_multiply(linear->blas, &shape, w->data, in, out.data);
         return;
     }
     /* Slabs of about one size, as a small last one would leave SMs idle. */
-    const uint32_t slab_count = howmany(rows_of(w), most_slab_rows(linear, w));
-    const uint32_t slab_rows = roundup(howmany(rows_of(w), slab_count), SLAB_ROWS);
-    shape.out.row = rows_of(w);
-    for (uint32_t first = 0; first < rows_of(w); first += shape.outputs) {
-        shape.outputs = MIN(slab_rows, rows_of(w) - first);
+    const uint32_t slab_count = howmany(cuda_matrix_rows(w), most_slab_rows(linear, w));
+    const uint32_t slab_rows = roundup(howmany(cuda_matrix_rows(w), slab_count), SLAB_ROWS);
+    shape.out.row = cuda_matrix_rows(w);
+    for (uint32_t first = 0; first < cuda_matrix_rows(w); first += shape.outputs) {
+        shape.outputs = MIN(slab_rows, cuda_matrix_rows(w) - first);
         cuda_dequantize(linear->card, w, first, shape.outputs, linear->slab);
         cuda_blas_multiply(linear->blas, &shape, linear->slab, in,
                            (char *)out.data + first * compute_type_bytes(out.type));

@@ -242,6 +242,6 @@ void cuda_skinny_launch(const cuda_card *card, const compute_linear *op, uint32_
                        w->kind == COMPUTE_GATED,
                        op->accumulate};
     /* Each block reads all of the input, so bands are narrow only while that fills more SMs. */
-    const bool narrow = (p.gated ? 2 * p.outputs : p.outputs) <= 32 * card->sm_count;
+    const bool narrow = cuda_matrix_rows(w) <= 32 * card->sm_count;
     (narrow ? launch_for<32> : launch_for<48>)(card, p);
 }
