@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import wait_for
+from procfs import has_ended
 
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 
@@ -38,5 +39,4 @@ def frozen(process, thread=None):
 
 def wait_exit(process):
     """For one with a frozen thread, whose status comes only after that is let go."""
-    stat = Path(f"/proc/{process.pid}/stat")
-    wait_for(lambda: stat.read_text().rsplit(") ", 1)[1].startswith("Z"), "the worker to exit")
+    wait_for(lambda: has_ended(process.pid), "the worker to exit")

@@ -21,6 +21,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGCONT, SIGINT, SIGTERM
 
+from procfs import child_pids
+
 BIN = Path(os.environ.get("BATON_BIN", Path(__file__).resolve().parent.parent / "build/bin"))
 SMOLLM2_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -140,8 +142,8 @@ def core_of(cpu):
 
 def children(process):
     """The arguments of each worker, by its pid."""
-    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] for pid in pids}
+    pids = child_pids(process.pid)
+    return {pid: Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] for pid in pids}
 
 
 def arguments_of(process, program):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness import wait_for
+from procfs import child_pids
 
 # It can change neither the host's devices and kernel settings, nor its clock or interfaces.
 BOOT = """set -e
@@ -69,8 +70,7 @@ def booted(root):
         start_new_session=True,
     )
     try:
-        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
-        system = System(int(wait_for(children.read_text, "the first process")))
+        system = System(*wait_for(lambda: child_pids(parent.pid), "the first process"))
         # Until then, its mounts may still be the host's.
         wait_for(lambda: Path(f"/proc/{system.pid}/comm").read_text() == "systemd\n", "systemd")
         state = "systemctl is-system-running"

@@ -17,6 +17,7 @@ from signal import SIGKILL, SIGTERM
 from harness import BIN
 from hosts import Host
 from kube import DIES_WITH_US, SERVICE_NETWORK
+from procfs import child_pids
 
 RESTART_PAUSE_S = 1
 
@@ -24,10 +25,6 @@ RESTART_PAUSE_S = 1
 def expand(text, variables):
     """As Kubernetes does: $(NAME) is that variable if there is one, and $$ is $."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
-
-
-def children(pid):
-    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def heeds_sigterm(pid):
@@ -145,8 +142,8 @@ class Pod:
     def pid(self):
         """That of its process 1, once the program heeds SIGTERM: until then one would be lost."""
         with suppress(OSError, ValueError):
-            (first,) = children(self.process.pid)
-            return first if any(map(heeds_sigterm, [first, *children(first)])) else None
+            (first,) = child_pids(self.process.pid)
+            return first if any(map(heeds_sigterm, [first, *child_pids(first)])) else None
 
     def passes(self, probe):
         get = self.container[probe]["httpGet"]

@@ -11,6 +11,7 @@ import time
 
 from checkpoints import write_checkpoint
 from harness import serve
+from procfs import cpu_s
 from ray_lab import ray_lab
 from workloads import tokens
 
@@ -24,11 +25,6 @@ def own_processes(lab):
         for pid, words in node.processes().items()
         if "ray::Host" in words[0] or "baton_ray" in words
     }
-
-
-def cpu_s(pid):
-    """Of all its threads, by the clock that clock_getcpuclockid(3) would name."""
-    return time.clock_gettime(~pid << 3 | 2)
 
 
 def load(server, seconds):

@@ -16,6 +16,7 @@ from harness import DEADLINE_S, SMOLLM2_135M, Client, Process, run, wait_for
 from hosts import switched_hosts
 from hub_cache import read_files
 from mock_hub import NAME, MockHub
+from procfs import child_pids
 from root import PROJECT
 
 HF_HOME = "/root/.cache/huggingface"
@@ -63,7 +64,7 @@ class Container(Process):
 
     def terminate(self):
         """As `docker stop` begins: with a SIGTERM to its process 1."""
-        os.kill(int(Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()), signal.SIGTERM)
+        os.kill(*child_pids(self.pid), signal.SIGTERM)
 
 
 class Remote(Client):

@@ -2,12 +2,10 @@
 
 import http.client
 import json
-import os
 import re
 import socket
 import struct
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from api import (
@@ -26,6 +24,7 @@ from api import (
 )
 from checkpoints import AB, CD
 from harness import DEADLINE_S, Cluster, router, wait_for
+from procfs import resident_bytes
 from sdks import MESSAGES, RESPONSES
 
 ABCD = {"prompt": "x", **forced(AB, CD)}
@@ -180,12 +179,6 @@ def test_a_full_queue_is_429(server):
     wait_for(lambda: server.get("/load").json == {"server_load": 0}, "a load of 0")
 
 
-def resident_bytes(process):
-    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf(
-        "SC_PAGESIZE"
-    )
-
-
 def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
     count, fat = 3000, "m" * 10_000
     with Cluster(long_model) as server:
@@ -193,10 +186,10 @@ def test_a_client_that_does_not_read_costs_little_and_loses_nothing(long_model):
         server.start_decoded()
         server.wait_ready()
         server.complete(**ABCD)
-        before = resident_bytes(process)
+        before = resident_bytes(process.pid)
         stream = server.stream(**ENDLESS | {"max_tokens": count})
         wait_metric(server, FINISHED, 2)
-        assert resident_bytes(process) - before < count * len(fat) / 4
+        assert resident_bytes(process.pid) - before < count * len(fat) / 4
         assert len(list(stream)) == count
         assert stream.done
 

@@ -15,6 +15,7 @@ from checkpoints import REAL_LATENT, make_config
 from emulated import EMULATED_BIN, showing
 from harness import BIN, DEADLINE_S, Process, run, wait_for
 from hosts import two_hosts
+from procfs import descendants, has_ended
 
 MIB = 1 << 20
 QUICK = ["--pool-bytes", "4M", "--handoff-bytes", "1M", "--passes", 2, "--kv-streams", 1]
@@ -35,19 +36,6 @@ def figures(*flags):
 def assert_fails(done, status, words):
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
-
-
-def descendants(pid):
-    with suppress(OSError):
-        found = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-        return [each for child in found for each in (child, *descendants(child))]
-    return []
-
-
-def is_running(pid):
-    with suppress(OSError):
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    return False
 
 
 def find_pool(pid):
@@ -220,7 +208,7 @@ def test_a_listener_serves_those_with_its_key_within_its_limits(tmp_path):
             stranger.sendall(b"GET / HTTP/1.1\r\n" * 8)
             found = figures(*flags, "--transport", "auto")
         assert (found["verified"], found["transport"], found["peer"]) == (True, "tcp", at)
-        wait_for(lambda: not any(map(is_running, descendants(process.pid))), "its children to end")
+        wait_for(lambda: all(map(has_ended, descendants(process.pid))), "its children to end")
     assert_fails(kv(*flags), 1, "running there with --listen")
 
 
@@ -258,7 +246,7 @@ def test_each_end_has_one_cpu_and_no_process_outlives_a_signal(number):
         family = descendants(process.pid)
         process.signal(number)
         assert process.wait() == (0 if number == signal.SIGINT else -number)
-        wait_for(lambda: not any(map(is_running, family)), "the far end to go")
+        wait_for(lambda: all(map(has_ended, family)), "the far end to go")
 
 
 def test_a_receiver_that_dies_is_a_failure():

@@ -10,12 +10,12 @@ import subprocess
 import xml.etree.ElementTree as ET
 from contextlib import contextmanager
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 from checkpoints import REAL_LATENT, make_config, write_json
 from harness import BIN, Process, free_port, run, wait_for
 from hosts import join, two_hosts
+from procfs import descendants
 
 TOKEN_BYTES = 2 * 2 * 2 * 32 * 2  # Of the tiny model: layers, K and V, heads, values, bytes.
 BURST_BYTES = 256 << 10
@@ -153,17 +153,12 @@ def network_of(pid):
         return None
 
 
-def family_of(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(each for child in children for each in family_of(child))]
-
-
 def test_sigkill_leaves_no_process_and_no_namespace(namespaces, tiny_model, tmp_path):
     flags = ["--shape", tiny_model, "--rates", "50mbit", "--output", tmp_path / "out"]
     bench = Process("baton-bench", "links", *flags)
     try:
         wait_for(lambda: "length 1 of" in bench.log or not bench.alive, "the first hand-off")
-        family = family_of(bench.pid)
+        family = [bench.pid, *descendants(bench.pid)]
         networks = {network_of(pid) for pid in family} - {None}
     finally:
         bench.kill()

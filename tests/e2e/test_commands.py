@@ -23,6 +23,7 @@ from harness import (
     serve,
     wait_for,
 )
+from procfs import has_ended
 
 COMMANDS = [
     "baton",
@@ -34,13 +35,6 @@ COMMANDS = [
     "prefilld",
     "decoded",
 ]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -279,7 +273,7 @@ def test_no_worker_outlives_serve(tiny_model, number):
         os.kill(pids[0], signal.SIGSTOP)
         server.process.signal(number)
         assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
-        wait_for(lambda: not any(map(is_running, pids)), "the workers to end")
+        wait_for(lambda: all(map(has_ended, pids)), "the workers to end")
 
 
 @pytest.mark.parametrize("moment", ["listening on", "workers join at", "startup complete"])

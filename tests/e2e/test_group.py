@@ -8,7 +8,6 @@ import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from api import ENDLESS, RESUMED, assert_goes_on, busy_decoded, wait_metric
@@ -17,6 +16,7 @@ from emulated import EMULATED_BIN, SHAPE, showing
 from freezing import engine_thread, frozen, wait_exit
 from harness import ANSWER, Cluster, children, flag_value, free_port, run, wait_for
 from hosts import switched_hosts, two_hosts
+from procfs import has_ended
 from workloads import SAMPLINGS, plain_server, tokens
 
 long = pytest.mark.long
@@ -55,13 +55,6 @@ def ranks_of(*commands):
         started = {int(flag_value(w, "--as-rank")): pid for pid, w in children(command).items()}
         ranks += [command, *(Child(started[rank]) for rank in sorted(started))]
     return ranks
-
-
-def is_gone(rank):
-    try:
-        return Path(f"/proc/{rank.pid}/stat").read_text().rsplit(") ", 1)[1].startswith("Z")
-    except OSError:
-        return True
 
 
 def wait_log(process, text):
@@ -104,7 +97,7 @@ def running(model, *flags):
         cluster.wait_members(commands[0])
         ranks = ranks_of(*commands)
         yield cluster, commands, ranks
-        wait_for(lambda: all(map(is_gone, ranks)), "every rank to be gone", 20)
+        wait_for(lambda: all(has_ended(rank.pid) for rank in ranks), "every rank to be gone", 20)
 
 
 # The command line
@@ -436,4 +429,4 @@ def test_hosts_that_are_cut_off_name_each_other(model, keyed):
             switch.unplug(far)
             assert_named(story_of(first), ranks, 2)
             assert_named(story_of(second), ranks, 0)
-        assert all(map(is_gone, ranks))
+        assert all(has_ended(rank.pid) for rank in ranks)

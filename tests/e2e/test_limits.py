@@ -12,14 +12,10 @@ from api import write_long_checkpoint
 from cgroups import limited
 from checkpoints import write_checkpoint
 from harness import Cluster, Process, children, core_of, flag_value, free_port, run, serve, wait_for
+from procfs import child_pids
 
 MIB = 1 << 20
 AS_PID_1 = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
-
-
-def family(pid):
-    """Its children, also those that have ended and are not yet reaped."""
-    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def affinities(pid):
@@ -50,7 +46,7 @@ def test_nothing_is_pinned_under_a_quota(tiny_model, flags):
         assert server.answer(prompt="ab", ignore_eos=True)["completion_tokens"] == 8
         for worker, words in children(server.process).items():
             assert flag_value(words, "--cpus") is None
-            for rank in worker, *family(worker):
+            for rank in worker, *child_pids(worker):
                 assert affinities(rank) == {frozenset(os.sched_getaffinity(0))}
         assert set(re.findall(r", (\d+) threads?", server.process.log)) == {"1"}
 
@@ -153,13 +149,13 @@ def test_a_call_beyond_the_routers_share_does_not_shut_out_small_ones(tmp_path):
 
 def test_as_process_1_it_reaps_orphans_and_drains_on_sigterm(tiny_model):
     with serve(tiny_model, "--prefill", 0, "-pp", 2, launcher=AS_PID_1) as server:
-        [init] = family(server.process.pid)
-        [router] = family(init)
-        [worker] = family(router)
-        [rank] = family(worker)
+        [init] = child_pids(server.process.pid)
+        [router] = child_pids(init)
+        [worker] = child_pids(router)
+        [rank] = child_pids(worker)
         os.kill(worker, signal.SIGKILL)
         wait_for(lambda: not Path(f"/proc/{rank}").exists(), "the orphaned rank to be reaped")
-        wait_for(lambda: family(router) not in ([], [worker]), "another worker")
+        wait_for(lambda: child_pids(router) not in ([], [worker]), "another worker")
         server.wait_ready()
         stream = server.stream(prompt="ab", max_tokens=200, ignore_eos=True)
         next(stream)
@@ -173,7 +169,7 @@ def test_as_process_1_it_keeps_its_exit_status_and_a_worker_takes_sigterm(tiny_m
     router = f"127.0.0.1:{free_port()}"
     worker = Process("decoded", tiny_model, "--router", router, launcher=AS_PID_1)
     wait_for(lambda: "loaded" in worker.log, "the worker to load")
-    os.kill(*family(worker.pid), signal.SIGTERM)
+    os.kill(*child_pids(worker.pid), signal.SIGTERM)
     assert worker.wait() == 0
 
 

@@ -14,6 +14,7 @@ import pytest
 from api import ENDLESS, refusal
 from emulated import EMULATED_BIN, showing
 from harness import BIN, DEADLINE_S, Cluster, children, flag_value, free_port, run, wait_for
+from procfs import has_ended
 from stand_in_launcher import HERE, heard, install
 
 RAY = ["--distributed-executor-backend", "ray"]
@@ -26,13 +27,6 @@ NO_LAUNCHER = {"PATH": ""}
 @pytest.fixture(scope="module")
 def model(long_model):
     return long_model
-
-
-def has_ended(pid):
-    try:
-        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 @contextmanager

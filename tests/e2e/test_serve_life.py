@@ -9,7 +9,7 @@ import shutil
 import signal
 import socket
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -35,6 +35,7 @@ from harness import (
     wait_for,
 )
 from mock_hub import NAME, MockHub
+from procfs import has_ended, stat_of
 
 SHORT = {"prompt": "one two", "max_tokens": 200, "ignore_eos": True, "temperature": 0}
 WAITING = "vllm:num_requests_waiting"
@@ -47,17 +48,7 @@ def model(long_model):
     return long_model
 
 
-def stat_of(task):
-    return Path(f"/proc/{task}/stat").read_text().rsplit(")", 1)[1].split()
-
-
-def has_ended(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return stat_of(pid)[0] == "Z"
-    return True
-
-
-def cpu_s(task):
+def thread_cpu_s(task):
     return sum(map(int, stat_of(task)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
@@ -143,7 +134,7 @@ def test_a_request_counts_from_its_tokenizing_to_its_last_byte(tiny_model):
         server.call("/tokenize", prompt="x")
         helpers = [f"{pid}/task/{t}" for t in os.listdir(f"/proc/{pid}/task") if int(t) != pid]
         link.sendall(raw_post({"prompt": "x " * (count // 2)}, path="/tokenize"))
-        wait_for(lambda: sum(map(cpu_s, helpers)) >= 0.02, "tokenizing to begin")
+        wait_for(lambda: sum(map(thread_cpu_s, helpers)) >= 0.02, "tokenizing to begin")
         server.process.signal(signal.SIGTERM)
         link.recv(1, socket.MSG_PEEK)
         assert "shutting down" in unavailable(server.get("/health"))
@@ -464,8 +455,7 @@ def test_a_router_with_no_room_rests_and_keeps_room_for_workers(tiny_model, many
         wait_for(lambda: "ulimit -n" in server.process.log, "the warning")
         server.start_decoded()
         wait_for(lambda: "is ready" in server.process.log, "the worker to join")
-        stat = Path(f"/proc/{pid}/stat")
-        wait_for(lambda: ") S " in stat.read_text(), "its loop to sleep, and not spin")
+        wait_for(lambda: stat_of(pid)[0] == "S", "its loop to sleep, and not spin")
         assert len(os.listdir(f"/proc/{pid}/fd")) < 230
         stack.close()
         server.wait_ready()

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,6 +20,7 @@ from api import (
     write_long_checkpoint,
 )
 from harness import DEADLINE_S, Cluster, wait_for
+from procfs import resident_bytes
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 # Every event repeats it, so a few fill a socket. An event also dwarfs the 8 kB that ZeroMQ may hold
@@ -73,11 +73,6 @@ def worker_connections(server):
     return set(unsent_bytes(int(server.join_address.split(":")[1])))
 
 
-def resident_bytes(process):
-    pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
-    return int(pages) * os.sysconf("SC_PAGESIZE")
-
-
 @pytest.mark.parametrize(
     ("path", "version", "fields"),
     [
@@ -97,11 +92,11 @@ def test_a_late_reader_holds_little_and_loses_nothing(server, path, version, fie
         return server.router.log.count(" finish=length ")
 
     server.wait_clean()
-    finished, before = count_finished(), resident_bytes(server.router)
+    finished, before = count_finished(), resident_bytes(server.router.pid)
     with ask(server, fields, path, version) as link:
         wait_for(lambda: count_finished() > finished, "the reply to be generated")
         server.wait_clean()
-        assert resident_bytes(server.router) - before < fields["max_tokens"] * len(NAME) / 2
+        assert resident_bytes(server.router.pid) - before < fields["max_tokens"] * len(NAME) / 2
         assert 0 < max(unsent_bytes(server.port).values()) < KERNEL_BYTES
         assert joined(read_events(link)) == whole
 

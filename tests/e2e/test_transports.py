@@ -6,11 +6,11 @@ test_pressure.py, test_lifecycle.py and test_handoff_faults.py put each through 
 import os
 import re
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from harness import TRANSPORTS, Cluster, children, free_port, run, serve, wait_for
+from procfs import has_ended
 from workloads import at_once, in_turn, moving, plain_server, requests
 
 BYTES = "baton_kv_transfer_bytes_total"
@@ -117,12 +117,6 @@ def test_no_memory_need_be_locked(tiny_model, unsplit, transport):
         for pid in children(server.process):
             assert f"{64 << 10} " in Path(f"/proc/{pid}/limits").read_text()
         check_split(server, unsplit, transport)
-
-
-def has_ended(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
-    return True
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)

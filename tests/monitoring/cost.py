@@ -11,13 +11,9 @@ from browser import Browser
 from checkpoints import write_checkpoint
 from crowd import crowd
 from harness import wait_for
+from procfs import cpu_s
 
 ROUNDS, SPAN_S, CALLS, HISTORY_ROWS = 3, 10, 1000, 120
-
-
-def cpu_s(pid):
-    """Of all its threads, by the clock that clock_getcpuclockid(3) would name."""
-    return time.clock_gettime(~pid << 3 | 2)
 
 
 def core_percent(*clocks):
