@@ -2,12 +2,9 @@
 
 import functools
 import json
-import lzma
-import shutil
 from dataclasses import dataclass, field
 
 import jsonschema
-from checkpoints import ABSENT, make_config, write_json
 from harness import publishers_files
 from sdks import openai_client
 
@@ -73,16 +70,6 @@ def ask(server, **fields):
 
 def tool(name, parameters=None, **more):
     return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
-
-
-def write_published(name, folder):
-    """A publisher's tokenizer and template, without weights."""
-    packed = publishers_files("tokenizers", f"{name}.json.xz")
-    (folder / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
-    settings = "tokenizer_config.json"
-    shutil.copyfile(publishers_files("models", name, settings), folder / settings)
-    write_json(folder / "config.json", make_config(vocab_size=1 << 18, eos_token_id=ABSENT))
-    return folder
 
 
 def openai_validator(name):

@@ -1,4 +1,5 @@
 import resource
+import subprocess
 
 import pytest
 
@@ -53,3 +54,15 @@ def many_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    """Skips unless baton-bench can make and shape links of its own."""
+    from hosts import OWN_NAMESPACES
+
+    trial = "mount -t sysfs sysfs /sys && ip link add lab0 type veth peer name lab1"
+    trial += " && PATH=$PATH:/usr/sbin tc qdisc add dev lab0 root tbf rate 1gbit burst 64k limit 1m"
+    tried = subprocess.run([*OWN_NAMESPACES, "sh", "-c", trial], capture_output=True, text=True)
+    if tried.returncode:
+        pytest.skip(f"needs user and network namespaces, and iproute2: {tried.stderr.strip()}")

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 import pytest
 
 CLONE_NEWNET = 0x40000000
+OWN_NAMESPACES = ["unshare", "--user", "--map-root-user", "--net", "--mount"]
 libc = ctypes.CDLL(None, use_errno=True)
 
 

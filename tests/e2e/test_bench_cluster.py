@@ -5,7 +5,6 @@ import json
 import pytest
 from checkpoints import make_config, write_json, write_tokenizer
 from harness import run
-from test_bench_links import namespaces  # noqa: F401 - a fixture
 
 TOKEN_BYTES = 2 * 2 * 2 * 32 * 2  # Layers, K and V, heads, values, bytes.
 REQUESTS = 6

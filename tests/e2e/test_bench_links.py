@@ -14,23 +14,13 @@ from html.parser import HTMLParser
 import pytest
 from checkpoints import REAL_LATENT, make_config, write_json
 from harness import BIN, Process, free_port, run, wait_for
-from hosts import join, two_hosts
+from hosts import OWN_NAMESPACES, join, two_hosts
 from procfs import descendants
 
 TOKEN_BYTES = 2 * 2 * 2 * 32 * 2  # Of the tiny model: layers, K and V, heads, values, bytes.
 BURST_BYTES = 256 << 10
 QUICK = ["--rounds", 1, "--serve-lengths", 40, "--serve-requests", 2, "--threads", 1]
 QUICK += ["--case-seconds", 0.05]
-OWN_NAMESPACES = ["unshare", "--user", "--map-root-user", "--net", "--mount"]
-
-
-@pytest.fixture(scope="module")
-def namespaces():
-    trial = "mount -t sysfs sysfs /sys && ip link add lab0 type veth peer name lab1"
-    trial += " && PATH=$PATH:/usr/sbin tc qdisc add dev lab0 root tbf rate 1gbit burst 64k limit 1m"
-    tried = subprocess.run([*OWN_NAMESPACES, "sh", "-c", trial], capture_output=True, text=True)
-    if tried.returncode:
-        pytest.skip(f"needs user and network namespaces, and iproute2: {tried.stderr.strip()}")
 
 
 def compare(folder, *flags):

@@ -14,8 +14,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from harness import BIN, SMOLLM2_135M, Process, free_port, pull, run, serve, wait_for
+from published import published_names, unpack_tokenizer
 from stand_in import WORD, StandIn, choice, event
-from test_tokenizer import published_names, unpack
 from tokenizers import Tokenizer
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "OPENAI_API_KEY": "", "no_proxy": "127.0.0.1"}
@@ -152,7 +152,7 @@ def test_prompts_have_the_exact_length(bench, tiny_model):
 @pytest.mark.long
 @pytest.mark.parametrize("name", published_names())
 def test_prompts_have_the_exact_length_in_published_tokenizers(bench, tmp_path, name):
-    unpack(name, tmp_path)
+    unpack_tokenizer(name, tmp_path)
     assert_exact(bench, tmp_path)
 
 

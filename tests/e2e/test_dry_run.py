@@ -11,32 +11,13 @@ from collections import namedtuple
 
 import pytest
 from checkpoints import make_config, write_checkpoint, write_json
+from dry_runs import bytes_in, refusal, report
 from harness import publishers_files, run
 from quantized import Awq, Fp8Blocks
 from weight_files import read_safetensors
 
 R1, QWEN_AWQ = "deepseek-ai--DeepSeek-R1", "Qwen--Qwen3-32B-AWQ"
 ELEMENT_BYTES = {"BF16": 2, "F16": 2, "F32": 4, "F8_E4M3": 1, "I32": 4}
-
-
-def rows_of(text):
-    return dict(re.findall(r"^  (\S.*?)  +(.*)$", text, re.MULTILINE))
-
-
-def report(model, *flags, command="baton serve"):
-    done = run(*command.split(), model, "--dry-run", *flags)
-    assert done.returncode == 0, done.stderr
-    return rows_of(done.stdout)
-
-
-def refusal(model, *flags):
-    done = run("baton", "serve", model, "--dry-run", *flags)
-    assert (done.returncode, done.stdout) == (1, ""), done.stderr
-    return done.stderr
-
-
-def bytes_in(row):
-    return int(re.search(r"([\d,]+) bytes", row)[1].replace(",", ""))
 
 
 @pytest.mark.parametrize("command", ["baton serve", "decoded", "prefilld"])

@@ -5,9 +5,9 @@ import re
 
 import pytest
 from checkpoints import write_checkpoint, write_json
+from dry_runs import bytes_in, refusal, report, rows_of
 from harness import publishers_files, run
 from quantized import Awq
-from test_dry_run import bytes_in, refusal, report, rows_of
 from weight_files import read_safetensors
 
 SMALL, QWEN, R1 = (

@@ -2,8 +2,9 @@
 
 import pytest
 from api import CHAT, COMPLETIONS, refusal
-from chats import ASK, Said, ask, create, streamed, whole, write_published
+from chats import ASK, Said, ask, create, streamed, whole
 from harness import publishers_files
+from published import write_published
 from scripted import scripted
 
 OPENED = {"chat_template_kwargs": {"opens_thinking": True}}

@@ -3,7 +3,7 @@
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 from api import (
@@ -23,48 +23,15 @@ from api import (
     write_long_checkpoint,
 )
 from checkpoints import AB, CD, EF
-from control_relay import SCORE, TOKEN, ControlRelay
+from control_relay import SCORE, TOKEN
 from harness import ANSWER, Cluster, wait_for
+from mortals import POISON, POOL, content, mortals
 from relay import FRAME, Relay
 from workloads import SAMPLINGS, at_once, in_turn, moving, plain_server, requests, tokens
 
-POOL = ["--block-size", 16, "--num-gpu-blocks-override", 256]
-POISON = {"BATON_POISON_KV": "1"}
 REQUEST = ANSWER | {"prompt": tokens("resumed", 40), "max_tokens": 48, "ignore_eos": True}
 SAMPLED = REQUEST | SAMPLINGS[1]
 USAGE = {"stream_options": {"include_usage": True}}
-
-
-class Mortals(Cluster):
-    """Its workers reach the router through `relay`."""
-
-    def add_decoded(self):
-        self.start_decoded(*POOL, env=POISON)
-
-    def wait_whole(self):
-        self.wait_members(*(worker for worker in self.processes[1:] if worker.alive))
-
-    def kill_in_turn(self, cut, *numbers):
-        """Kills the worker at that cut, and then each that sends the token of the next number. Each
-        has a successor."""
-        for number in [*numbers, None]:
-            victim = self.process_of(cut())
-            cut = number and self.relay.cut_at(TOKEN, number)
-            victim.kill()
-            self.add_decoded()
-
-
-@contextmanager
-def mortals(model, decode_count, *router_flags):
-    with Mortals(model) as cluster, ControlRelay(cluster.join_address) as relay:
-        cluster.router = cluster.start_router("--split", "always", *router_flags)
-        cluster.relay, cluster.join_address = relay, relay.address
-        cluster.start_prefilld(*POOL, env=POISON)
-        for _ in range(decode_count):
-            cluster.add_decoded()
-        cluster.wait_whole()
-        yield cluster
-        cluster.wait_clean()
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +45,6 @@ def cluster(two_decoders):
     two_decoders.wait_whole()
     yield two_decoders
     two_decoders.wait_clean()
-
-
-def content(events):
-    """All but what names a reply."""
-    assert len({event.get("id") for event in events}) == 1, events[-1]
-    return [(event["choices"], event.get("usage")) for event in events]
 
 
 def case(name, fields, number, kind=TOKEN, path=COMPLETIONS):

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import pytest
 from api import CHAT, COMPLETIONS, HELLO, RESUMED, both_ways, refusal
 from control_relay import TOKEN
+from mortals import content, mortals
 from pydantic import BaseModel, Field
 from schema_driver import assert_fit
 from sdks import openai_client
-from test_resume import content, mortals
 from workloads import plain_server
 
 

@@ -1,16 +1,15 @@
 """The router's ids and text, against those of the `tokenizers` package."""
 
 import json
-import lzma
 import os
 import random
-import shutil
 from pathlib import Path
 
 import pytest
 from api import COMPLETIONS, refusal
 from checkpoints import make_config, write_json, write_tokenizer
 from harness import SMOLLM2_135M, free_port, publishers_files, pull, router, run
+from published import published_names, unpack_tokenizer
 from tokenizers import (
     AddedToken,
     Regex,
@@ -209,24 +208,10 @@ def test_a_tokenizer_that_cannot_be_used_stops_the_start(folder, damage, words):
     assert "tokenizer.json" in started.stderr and words in started.stderr
 
 
-def unpack(name, folder):
-    packed = publishers_files("tokenizers", f"{name}.json.xz")
-    (folder / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
-    shutil.copyfile(
-        publishers_files("models", name, "tokenizer_config.json"), folder / "tokenizer_config.json"
-    )
-
-
-def published_names():
-    data = os.environ.get("BATON_TEST_DATA")
-    paths = Path(data, "tokenizers").glob("*.json.xz") if data else []
-    return sorted(path.name.removesuffix(".json.xz") for path in paths) or ["none"]
-
-
 @pytest.mark.parametrize("count", [100, pytest.param(5000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", published_names())
 def test_published_tokenizers(folder, name, count):
-    unpack(name, folder)
+    unpack_tokenizer(name, folder)
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     settings = json.loads((folder / "tokenizer_config.json").read_text())
     bos = []
@@ -241,14 +226,14 @@ def test_published_tokenizers(folder, name, count):
 
 
 def test_the_distill_has_its_bos_and_its_spaces(folder):
-    unpack("deepseek-ai--DeepSeek-R1-Distill-Qwen-1.5B", folder)
+    unpack_tokenizer("deepseek-ai--DeepSeek-R1-Distill-Qwen-1.5B", folder)
     with router(folder) as server:
         assert tokenize(server, "Who are you?") == [151646, 15191, 525, 498, 30]
         assert detokenize(server, [15191, 525, 498, 30]) == "Who are you?"
 
 
 def test_llama_3_keeps_whole_words_and_has_one_bos(folder):
-    unpack("meta-llama--Llama-3.2-Vision", folder)
+    unpack_tokenizer("meta-llama--Llama-3.2-Vision", folder)
     # That file has the vocabulary of the text models, but not their setting.
     model = json.loads((folder / "tokenizer.json").read_text())["model"]
     edit_json(folder / "tokenizer.json", model=model | {"ignore_merges": True})

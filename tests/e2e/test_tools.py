@@ -5,8 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 from api import CHAT, refusal
-from chats import ASK, Said, ask, create, openai_validator, sdk, tool, write_published
+from chats import ASK, Said, ask, create, openai_validator, sdk, tool
 from harness import publishers_files
+from published import write_published
 from scripted import scripted
 
 TOOLS = [tool("f", {"type": "object"}), tool("g", {"type": "object"})]

@@ -1,14 +1,12 @@
 """Start scripts written for `vllm serve`: its flags, variables, --config and log lines."""
 
 import json
-import lzma
 import re
 import shutil
 import subprocess
 
 import flag_reference
 import pytest
-from chats import write_published
 from checkpoints import AB, write_checkpoint, write_tokenizer
 from harness import (
     BIN,
@@ -24,6 +22,7 @@ from harness import (
 )
 from hosts import two_hosts
 from mock_hub import NAME, MockHub
+from published import unpack_tokenizer, write_published
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ALONE = ["--prefill", 0, "--threads", 1]
@@ -44,11 +43,8 @@ def test_the_reference_is_up_to_date():
 
 
 def test_a_script_for_r1s_distill_serves_a_chat_with_reasoning(tmp_path):
-    name = "deepseek-ai--DeepSeek-R1-Distill-Qwen-1.5B"
-    packed = publishers_files("tokenizers", f"{name}.json.xz")
     write_checkpoint(tmp_path, "qwen2", vocab_size=151936, max_position_embeddings=131072)
-    (tmp_path / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
-    shutil.copy(publishers_files("models", name, "tokenizer_config.json"), tmp_path)
+    unpack_tokenizer("deepseek-ai--DeepSeek-R1-Distill-Qwen-1.5B", tmp_path)
     (tmp_path / "generation_config.json").write_text('{"eos_token_id": 151643}')
 
     line = """--api-key=K --reasoning-parser=deepseek_r1 --gpu_memory_utilization 0.85
