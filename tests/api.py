@@ -4,21 +4,16 @@ import json
 import socket
 import uuid
 
-from checkpoints import write_checkpoint
 from harness import DEADLINE_S, wait_for
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 FINISHED = "vllm:request_success_total"
 RESUMED = "baton_requests_resumed_total"
+KV_BYTES, KV_FAILURES = "baton_kv_transfer_bytes_total", "baton_kv_transfer_failures_total"
 RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"prompt": "x", "max_tokens": 1_000_000, "ignore_eos": True}
-
-
-def write_long_checkpoint(folder):
-    """Its context is so long that an endless request outlasts any test."""
-    return write_checkpoint(folder, max_position_embeddings=1 << 17, num_hidden_layers=1)
 
 
 def forced(*tokens):
@@ -96,6 +91,11 @@ def assert_goes_on(stream, fields, server, plain):
         assert event.get("choices") == right["choices"], event
     assert next(stream)["choices"] == next(expected)["choices"]
     expected.close()
+
+
+def rendered(server, **fields):
+    """The prompt that the template makes of these fields."""
+    return server.call("/detokenize", tokens=server.call("/tokenize", **fields)["tokens"])["prompt"]
 
 
 def refusal(response, status=400):

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass, field
 
 import jsonschema
+from api import HELLO
 from harness import publishers_files
 from sdks import openai_client
 
-ASK = [{"role": "user", "content": "Hello"}]
 sdk = functools.cache(openai_client)  # Making one is slow.
 
 
@@ -20,7 +20,7 @@ class Said:
     finish: str = "stop"
 
 
-def create(server, messages=ASK, stream=False, **fields):
+def create(server, messages=HELLO, stream=False, **fields):
     return sdk(server).chat.completions.create(
         model=str(server.model), messages=messages, stream=stream, extra_body=fields
     )
@@ -72,8 +72,10 @@ def tool(name, parameters=None, **more):
     return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
 
 
+@functools.cache
 def openai_validator(name):
     def allow_null(schema):
+        """JSON Schema has no `nullable`, which is OpenAPI's."""
         return {"anyOf": [schema, {"type": "null"}]} if schema.pop("nullable", False) else schema
 
     text = publishers_files("openai", "schemas.json").read_text()

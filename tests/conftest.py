@@ -19,9 +19,10 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def long_model(tmp_path_factory):
     """One with room for a stream that outlasts a test. Do not change its files."""
-    from api import write_long_checkpoint
+    from checkpoints import write_checkpoint
 
-    return write_long_checkpoint(tmp_path_factory.mktemp("long"))
+    folder = tmp_path_factory.mktemp("long")
+    return write_checkpoint(folder, max_position_embeddings=1 << 17, num_hidden_layers=1)
 
 
 @pytest.fixture(scope="session")
@@ -66,3 +67,12 @@ def namespaces():
     tried = subprocess.run([*OWN_NAMESPACES, "sh", "-c", trial], capture_output=True, text=True)
     if tried.returncode:
         pytest.skip(f"needs user and network namespaces, and iproute2: {tried.stderr.strip()}")
+
+
+@pytest.fixture
+def key(tmp_path):
+    """The flag that gives a program the cluster key SECRET."""
+    from harness import SECRET
+
+    (tmp_path / "key").write_text(SECRET + "\n")
+    return ["--cluster-key-file", tmp_path / "key"]

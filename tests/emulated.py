@@ -1,11 +1,10 @@
 """The real programs on emulated GPUs (see emulator/README.md), and how their answers are judged."""
 
 from contextlib import contextmanager
-from pathlib import Path
 
-from harness import serve
+from harness import PROJECT, serve
 
-EMULATED_BIN = Path(__file__).resolve().parent.parent / "build/emulated/bin"
+EMULATED_BIN = PROJECT / "build/emulated/bin"
 
 # The emulation is slow, and a worker rehearses a step for each size of batch when it starts.
 PAGE = 16

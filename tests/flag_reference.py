@@ -1,10 +1,8 @@
 """Writes the tables of docs/flags.md from the programs' own. `make flag-docs` runs it."""
 
-from pathlib import Path
+from harness import PROJECT, run
 
-from harness import run
-
-PAGE = Path(__file__).resolve().parent.parent / "docs/flags.md"
+PAGE = PROJECT / "docs/flags.md"
 MARK = "<!-- `make flag-docs` writes all that follows from the option tables. -->\n"
 COMMANDS = ["baton serve", "baton router", "prefilld", "decoded", "baton plan"]
 

@@ -23,10 +23,12 @@ from signal import SIGCONT, SIGINT, SIGTERM
 
 from procfs import child_pids
 
-BIN = Path(os.environ.get("BATON_BIN", Path(__file__).resolve().parent.parent / "build/bin"))
+PROJECT = Path(__file__).resolve().parents[1]
+BIN = Path(os.environ.get("BATON_BIN", PROJECT / "build/bin"))
 SMOLLM2_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEADLINE_S = 120
+SECRET = "correct-horse-battery-staple"
 TRANSPORTS = ["tcp", "shm", "ucx", "fabric"]
 ANSWER = {"temperature": 0, "max_tokens": 8, "logprobs": 2, "return_token_ids": True}
 
@@ -134,6 +136,12 @@ class Process:
             return self.popen.returncode
         finally:
             print(self.log[-6000:], end="")
+
+
+def wait_log(process, text):
+    """Fails as soon as the process has ended without saying it."""
+    wait_for(lambda: text in process.log or not process.alive, repr(text))
+    assert text in process.log, process.log
 
 
 def core_of(cpu):

@@ -5,17 +5,16 @@ import os
 import re
 import socket
 import struct
-from pathlib import Path
 
 import msgpack
 from control_relay import COMMAND, GREETING_BYTES, HELLO, LONG, messages
-from harness import DEADLINE_S
+from harness import DEADLINE_S, PROJECT
 
 READY, LOAD, ENDED, PAIRED, ADMIT, PAIR = 2, 3, 12, 16, 19, 23  # As in common/wire/message.h.
 GREETING, MESSAGES = 0, 2  # As in common/wire/frame.h.
 STOP, LENGTH, ERROR = 1, 2, 4  # As in common/base/token.h.
 ROLES = ["prefill", "decode"]
-_HEADER = Path(__file__).parent.parent / "common/wire/message.h"
+_HEADER = PROJECT / "common/wire/message.h"
 VERSION = int(re.search(r"WIRE_VERSION = (\d+)", _HEADER.read_text())[1])
 MAX_CONTEXT, PLACES, PAGE_TOKENS, PAGES = 1 << 20, 1024, 16, 1 << 26
 

@@ -17,7 +17,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 
-from root import PROJECT, Root, fresh_root
+from harness import PROJECT
+from root import Root, fresh_root
 
 SLIM = "debian:12-slim"
 NOT_IN_SLIM = ["doc", "groff", "info", "linda", "lintian/overrides", "locale", "man"]

@@ -21,11 +21,10 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import yaml
-from harness import wait_for
+from harness import PROJECT, wait_for
 from hosts import switched_hosts
 
-ROOT = Path(__file__).resolve().parents[2]
-CHART = ROOT / "deploy/helm/baton"
+CHART = PROJECT / "deploy/helm/baton"
 SERVICE_NETWORK = "10.96.0.0/22"
 API_PORT = 6443
 DEADLINE_S = 300
@@ -42,7 +41,7 @@ DIES_WITH_US = ["setpriv", "--pdeathsig=KILL"]
 
 
 def program(name):
-    found = shutil.which(name) or shutil.which(name, path=ROOT / "build/deploy/kube/bin")
+    found = shutil.which(name) or shutil.which(name, path=PROJECT / "build/deploy/kube/bin")
     assert found, f"{name} is missing: run `make kube-programs`"
     return found
 

@@ -17,17 +17,10 @@ from contextlib import suppress
 from harness import Client, wait_for
 from kube import DEADLINE_S
 from kube_pod import Pod
+from relay import copy
 
 TURN_S = 0.2
 _numbers = itertools.count(2)  # No two pods ever have one address.
-
-
-def pump(source, sink):
-    with suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_RDWR)
 
 
 class Proxy(socketserver.ThreadingTCPServer):
@@ -47,8 +40,8 @@ class Proxy(socketserver.ThreadingTCPServer):
             with suppress(OSError), socket.create_connection(target) as far:
                 for end in near, far:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                threading.Thread(target=pump, args=[far, near], daemon=True).start()
-                pump(near, far)
+                threading.Thread(target=copy, args=[far, near], daemon=True).start()
+                copy(near, far)
 
     def close(self):
         self.shutdown()

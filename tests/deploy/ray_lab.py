@@ -19,12 +19,12 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import BIN, wait_for
+from harness import BIN, PROJECT, wait_for
 from hosts import Host, switched_hosts
 
 PYTHON = sys.executable
 RAY = Path(PYTHON).with_name("ray")
-PACKAGE = Path(__file__).resolve().parents[2] / "deploy/ray"
+PACKAGE = PROJECT / "deploy/ray"
 START_S = 300
 # Ray's defaults take 15 s and more to give a node up.
 HEALTH = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}

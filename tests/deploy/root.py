@@ -16,7 +16,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-PROJECT = Path(__file__).resolve().parents[2]
+from harness import PROJECT
+
 ARCHIVE = PROJECT / "build/deploy/root.tar"
 SUITE = "bookworm"
 

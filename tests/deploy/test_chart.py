@@ -5,8 +5,8 @@ import re
 
 import pytest
 import yaml
-from harness import run, wait_for
-from kube import CHART, DEADLINE_S, ROOT, Release, control_plane, example, helm
+from harness import PROJECT, run, wait_for
+from kube import CHART, DEADLINE_S, Release, control_plane, example, helm
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())["definitions"]
 VARIANTS = {"defaults": []} | {
@@ -233,7 +233,7 @@ def test_a_new_api_key_replaces_the_routers_alone_and_no_pod_shows_a_secret():
 
 
 def test_the_manuals_values_render():
-    page = (ROOT / "docs/kubernetes.md").read_text()
+    page = (PROJECT / "docs/kubernetes.md").read_text()
     blocks = re.findall(r"```yaml\n# values.yaml\n(.*?)```", page, re.S)
     assert blocks and all(("StatefulSet", "baton-router") in render(each) for each in blocks)
 

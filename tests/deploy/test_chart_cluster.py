@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from harness import serve
+from hub_cache import read_files
 from kube import Release, control_plane, example
 from kube_node import Node
 from mock_hub import NAME, MockHub
@@ -110,7 +111,7 @@ def test_the_defaults_download_once_serve_and_outlive_a_router(node, tiny_model,
         "workers": {"flags": SMALL},
     }
     with closing(MockHub()) as hub:
-        hub.publish({file.name: file.read_bytes() for file in tiny_model.iterdir()})
+        hub.publish(read_files(tiny_model))
         hub.token, hub.redirects, hub.faults["model.safetensors"] = "hf_secret", False, ["hold"]
         node.forward((node.plane.switch.ip, 8080), [("127.0.0.1", urlsplit(hub.url).port)])
         node.release.install(values)

@@ -12,12 +12,11 @@ from pathlib import Path
 
 import pytest
 from dockerfile import Builder
-from harness import DEADLINE_S, SMOLLM2_135M, Client, Process, run, wait_for
+from harness import DEADLINE_S, PROJECT, SMOLLM2_135M, Client, Process, run, wait_for
 from hosts import switched_hosts
 from hub_cache import read_files
 from mock_hub import NAME, MockHub
 from procfs import child_pids
-from root import PROJECT
 
 HF_HOME = "/root/.cache/huggingface"
 PROMPT = {"prompt": "ab" * 100, "ignore_eos": True}

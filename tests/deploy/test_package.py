@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from booted import booted
-from harness import Client, Cluster, free_port, serve, wait_for
+from harness import PROJECT, Client, Cluster, free_port, serve, wait_for
+from hub_cache import read_files
 from mock_hub import NAME, MockHub
-from root import PROJECT, fresh_root
+from root import fresh_root
 
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "max_tokens": 8}
 UNITS = ["baton-serve", "baton-router", "baton-prefilld@0", "baton-decoded@1"]
@@ -97,7 +98,7 @@ def check_serve_unit(system, root, expected):
     (root / "/etc/baton/serve.yaml").write_text(f"model: {NAME}\nport: {client.port}\n")
     with closing(MockHub()) as hub:
         hub.token = "secret"
-        hub.publish({file.name: file.read_bytes() for file in (root / "/srv/model").iterdir()})
+        hub.publish(read_files(root / "/srv/model"))
         (root / "/etc/baton/environment").write_text(f"HF_ENDPOINT={hub.url}\nHF_TOKEN=secret\n")
         system.run("systemctl enable --now baton-serve")
         wait_healthy(system, client, ["baton-serve"])

@@ -6,8 +6,7 @@ import select
 import subprocess
 
 import pytest
-from harness import wait_for
-from root import PROJECT
+from harness import PROJECT, wait_for
 
 SHELLS = {
     "bash": ("bash --norc", ". /usr/share/bash-completion/bash_completion"),

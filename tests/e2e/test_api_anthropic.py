@@ -9,7 +9,7 @@ import anthropic
 import pydantic
 import pytest
 from anthropic.types import Message, RawMessageStreamEvent
-from api import ENDLESS, HELLO, RUNNING, WAITING, forced, wait_metric, write_long_checkpoint
+from api import ENDLESS, HELLO, RUNNING, WAITING, forced, wait_metric
 from checkpoints import AB, CD, IM_END
 from harness import Cluster, serve
 from scripted import scripted
@@ -246,11 +246,11 @@ def test_a_refusal_names_the_clients_field(server, fields, words):
     assert words in error["message"]
 
 
-def test_every_refusal_has_anthropics_shape(tmp_path):
+def test_every_refusal_has_anthropics_shape(long_model):
     def kind(response, status):
         return anthropic_refusal(response, status)["type"]
 
-    with Cluster(write_long_checkpoint(tmp_path)) as server, ExitStack() as streams:
+    with Cluster(long_model) as server, ExitStack() as streams:
         server.start_router("--served-model-name=m", "--api-key=k", "--max-num-queued-reqs=1")
         server.wait_live()
         with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):

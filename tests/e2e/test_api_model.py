@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from api import CHAT, COMPLETIONS, HELLO, forced, refusal
+from api import CHAT, COMPLETIONS, HELLO, forced, refusal, rendered
 from checkpoints import AB, IM_END, IM_START, VOCAB_SIZE, write_json, write_tokenizer
 from harness import free_port, router, run, serve
 
@@ -28,10 +28,6 @@ def mirror(tmp_path_factory):
 @pytest.fixture
 def model(tiny_model, tmp_path):
     return shutil.copytree(tiny_model, tmp_path / "model")
-
-
-def rendered(server, **fields):
-    return server.call("/detokenize", tokens=server.call("/tokenize", **fields)["tokens"])["prompt"]
 
 
 def test_tokenizing_needs_no_worker(mirror):

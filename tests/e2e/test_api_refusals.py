@@ -3,7 +3,7 @@
 from itertools import islice
 
 import pytest
-from api import CHAT, COMPLETIONS, ENDLESS, HELLO, refusal, write_long_checkpoint
+from api import CHAT, COMPLETIONS, ENDLESS, HELLO, refusal
 from checkpoints import VOCAB_SIZE
 from harness import serve
 
@@ -106,9 +106,9 @@ def send_bad_requests(server):
         assert "JSON" in refusal(server.post(COMPLETIONS, body))["message"]
 
 
-def test_bad_requests_are_named_and_harm_no_stream(tmp_path):
+def test_bad_requests_are_named_and_harm_no_stream(long_model):
     fields = ENDLESS | {"seed": 1, "logprobs": 1}
-    with serve(write_long_checkpoint(tmp_path), "--prefill", 0) as server:
+    with serve(long_model, "--prefill", 0) as server:
         stream = server.stream(**fields)
         first = next(stream)
         send_bad_requests(server)

@@ -1,14 +1,14 @@
 """What a reply holds, whole and streamed."""
 
-import json
-
 import jsonschema
 import numpy as np
 import openai
 import pytest
 from api import CHAT, COMPLETIONS, FINISHED, HELLO, both_ways, forced
+from chats import openai_validator
 from checkpoints import AB, CD, EF, END_OF_TEXT, IM_END, IM_START, VOCAB_SIZE
-from harness import publishers_files, serve
+from harness import serve
+from sdks import openai_client
 
 EMOJI = "😀"
 USAGE = {"stream_options": {"include_usage": True}}
@@ -245,7 +245,7 @@ def test_a_request_id_names_the_reply(server):
 
 
 def test_the_openai_sdk(server):
-    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+    client = openai_client(server)
     assert [model.id for model in client.models.list()] == ["tiny", "org/alias"]
     assert client.models.retrieve("org/alias").id == "org/alias"
 
@@ -266,18 +266,9 @@ def test_the_openai_sdk(server):
     assert caught.value.param == "temperature"
 
 
-def allow_null(schema):
-    """JSON Schema has no `nullable`, which is OpenAPI's."""
-    return {"anyOf": [schema, {"type": "null"}]} if schema.pop("nullable", False) else schema
-
-
 def test_replies_fit_openai_schemas(server):
-    text = publishers_files("openai", "schemas.json").read_text()
-    document = json.loads(text, object_hook=allow_null)
-
     def check(name, value):
-        root = document | {"$ref": f"#/components/schemas/{name}"}
-        jsonschema.Draft202012Validator(root).validate(value)
+        openai_validator(name).validate(value)
 
     check("ListModelsResponse", server.get("/v1/models").json)
     check("Model", server.get("/v1/models/tiny").json)

@@ -1,12 +1,11 @@
 """The routes as /openapi.json lists them, the key that guards them, and CORS."""
 
 import re
-from pathlib import Path
 
 import pytest
 from api import CHAT, HELLO, forced, refusal
 from checkpoints import AB, CD, CHAT_TEMPLATE
-from harness import Cluster, router
+from harness import PROJECT, Cluster, router
 from jsonschema import Draft202012Validator
 from sdks import MESSAGES
 
@@ -48,7 +47,7 @@ def check(server, value, content):
 
 
 def test_the_document_has_every_route_in_the_table(server):
-    table = (Path(__file__).parents[2] / "router/http/table.c").read_text()
+    table = (PROJECT / "router/http/table.c").read_text()
     listed = [path.removesuffix("{name}") for path in server.document["paths"]]
     assert listed == re.findall(r'^    \{"(/.*?)"', table, re.MULTILINE)
     assert server.document["openapi"] == "3.1.0"

@@ -1,30 +1,21 @@
 """baton-bench runs, and its figures agree with one another. How fast is not a test's business."""
 
 import json
-import os
 import re
-import subprocess
 
 import pytest
 from checkpoints import make_config, make_tensors, write_checkpoint
-from harness import BIN
+from harness import run
 
 
-def bench(*arguments, **environment):
-    return subprocess.run(
-        [BIN / "baton-bench", *arguments],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        env=os.environ | environment,
-        check=False,
-    )
+def bench(*arguments, **env):
+    return run("baton-bench", *arguments, env=env)
 
 
 def test_kernels_prints_each_share_of_the_peak():
-    run = bench("kernels", "--layers", "1", "--seconds", "0.01", "--threads", "2")
-    assert run.returncode == 0, run.stderr
-    title, _, _, *lines = run.stdout.splitlines()
+    done = bench("kernels", "--layers", "1", "--seconds", "0.01", "--threads", "2")
+    assert done.returncode == 0, done.stderr
+    title, _, _, *lines = done.stdout.splitlines()
     peak = re.fullmatch(r"CPU, \w+, 2 threads\. Peak: (\S+) GFLOPS, (\S+) GB/s\.", title)
     rows = [line.split() for line in lines]
     assert {row[0] for row in rows} == {"linear", "attend", "kv_store", "kv_pack", "kv_unpack"}
@@ -43,9 +34,9 @@ def steps(tmp_path_factory):
 
 
 def test_steps_counts_the_work_of_the_model(steps):
-    run = steps("--json", "--max-num-batched-tokens", "16", "--block-size", "16")
-    assert run.returncode == 0, run.stderr
-    figures = json.loads(run.stdout)
+    done = steps("--json", "--max-num-batched-tokens", "16", "--block-size", "16")
+    assert done.returncode == 0, done.stderr
+    figures = json.loads(done.stdout)
     rows = {(row["work"], row["sequences"]): row for row in figures["timings"]}
     prefills = [("prefill", 1), ("prefill_kv", 1), ("prefill_shipped", 1)]
     assert list(rows) == [*prefills, ("decode", 1), ("decode", 3)]
@@ -68,9 +59,9 @@ def test_steps_counts_the_work_of_the_model(steps):
 
 def test_steps_counts_weights_and_kv_as_they_are_served(steps):
     def decode(*flags):
-        run = steps("--json", "--work", "decode", *flags)
-        assert run.returncode == 0, run.stderr
-        row = json.loads(run.stdout)["timings"][0]
+        done = steps("--json", "--work", "decode", *flags)
+        assert done.returncode == 0, done.stderr
+        row = json.loads(done.stdout)["timings"][0]
         return row["active_weight_bytes"], row["bytes"] - row["active_weight_bytes"]
 
     weights, kv = decode()
@@ -86,11 +77,11 @@ def test_steps_counts_weights_and_kv_as_they_are_served(steps):
     ("work", "names"), [("decode", 2 * ["decode"]), ("prefill", 3 * ["prefill"])]
 )
 def test_steps_prints_a_table_of_the_chosen_work(steps, work, names):
-    run = steps("--work", work, "--load-format", "dummy", "--sampling", "top-p")
-    assert run.returncode == 0, run.stderr
-    assert re.findall(r"^([a-z]+)\w* +\d+ +40 ", run.stdout, re.MULTILINE) == names
-    assert ("copying it to the host adds" in run.stdout) == (work == "prefill")
-    assert ("MB of active weights" in run.stdout) == (work == "decode")
+    done = steps("--work", work, "--load-format", "dummy", "--sampling", "top-p")
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"^([a-z]+)\w* +\d+ +40 ", done.stdout, re.MULTILINE) == names
+    assert ("copying it to the host adds" in done.stdout) == (work == "prefill")
+    assert ("MB of active weights" in done.stdout) == (work == "decode")
 
 
 @pytest.mark.parametrize(
@@ -104,9 +95,9 @@ def test_steps_prints_a_table_of_the_chosen_work(steps, work, names):
     ],
 )
 def test_steps_refuses_what_does_not_fit(steps, flags, status, words):
-    run = steps(*flags.split())
-    assert run.returncode == status
-    assert words in run.stderr
+    done = steps(*flags.split())
+    assert done.returncode == status
+    assert words in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -119,6 +110,6 @@ def test_steps_refuses_what_does_not_fit(steps, flags, status, words):
     ],
 )
 def test_mistakes_are_named(arguments, environment, status, words):
-    run = bench(*arguments, **environment)
-    assert run.returncode == status
-    assert words in run.stderr
+    done = bench(*arguments, **environment)
+    assert done.returncode == status
+    assert words in done.stderr

@@ -6,14 +6,13 @@ import os
 import re
 import signal
 import socket
-import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from checkpoints import REAL_LATENT, make_config
 from emulated import EMULATED_BIN, showing
-from harness import BIN, DEADLINE_S, Process, run, wait_for
+from harness import BIN, Process, run, wait_for
 from hosts import two_hosts
 from procfs import descendants, has_ended
 
@@ -171,9 +170,7 @@ def test_what_cannot_work_is_refused_with_the_reason(flags, status, words):
 
 
 @pytest.mark.parametrize("host", ["10.9.0.2", "0.0.0.0"])
-def test_between_two_hosts_which_need_the_key(tmp_path, host):
-    (tmp_path / "key").write_text("a secret that both ends have\n")
-    key = ["--cluster-key-file", tmp_path / "key"]
+def test_between_two_hosts_which_need_the_key(key, host):
     with two_hosts() as (near, far), far:
         assert_fails(kv("--listen", f"{host}:0"), 2, "--cluster-key-file")
         with listener(*key, host=host) as (_, at), near:
@@ -261,14 +258,9 @@ def test_a_receiver_that_dies_is_a_failure():
 def test_pools_on_emulated_gpus(card):
     """A T4 keeps KV in f16, which must hold the pattern exactly."""
     small = "--device cuda --transport tcp --kv-streams 1 --page-bytes 2K --pool-bytes 16K"
-    command = [EMULATED_BIN / "baton-bench", "kv", *small.split(), "--handoff-bytes", "8K"]
-    done = subprocess.run(
-        [*command, "--passes", "1", "--json"],
-        env=os.environ | showing(card) | {"BATON_CUDA": "plain"},
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE_S,
-    )
+    flags = [*small.split(), "--handoff-bytes", "8K", "--passes", 1, "--json"]
+    env = showing(card) | {"BATON_CUDA": "plain"}
+    done = run(EMULATED_BIN / "baton-bench", "kv", *flags, env=env)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert found["verified"]

@@ -190,12 +190,6 @@ def listener(*flags, host="127.0.0.1"):
         assert far.wait() == 0, far.log
 
 
-@pytest.fixture
-def key(tmp_path):
-    (tmp_path / "key").write_text("a secret for one test\n")
-    return ["--cluster-key-file", tmp_path / "key"]
-
-
 def test_names_stay_text_between_two_ends(tiny_model, tmp_path, key):
     name = '<script>"a" & (b</script>'
     model = shutil.copytree(tiny_model, tmp_path / "<i>&")

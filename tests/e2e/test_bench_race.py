@@ -4,12 +4,11 @@ import json
 import re
 import statistics
 import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from checkpoints import VOCAB_SIZE, make_config, write_json, write_tokenizer
-from harness import free_port, run
+from harness import PROJECT, free_port, run
 from stand_in import StandIn, choice, event
 
 ROWS = ["prefill-512", "prefill-3072", "decode-stream", "decode-first-token", "batch"]
@@ -244,7 +243,7 @@ def test_make_bench_hands_on_the_model_and_each_peer():
     words = ["MODEL=m", "PEERS=a=http://[::1]:1 b=http://127.0.0.1:2", "ARGS=--rounds 1"]
     plan = subprocess.run(
         ["make", "--dry-run", "--assume-old=all", "bench", *words],
-        cwd=Path(__file__).parents[2],
+        cwd=PROJECT,
         capture_output=True,
         text=True,
         timeout=60,

@@ -369,11 +369,10 @@ def test_a_terminal_gets_a_bar(server):
         assert b"\rrequests [####################] 4/4 done" in terminal.read(1 << 16)
 
 
-def test_thousands_of_streams_are_open_at_once(tmp_path):
-    count, limits = 2000, resource.getrlimit(resource.RLIMIT_NOFILE)
-    if limits[1] < 2 * count:
+def test_thousands_of_streams_are_open_at_once(tmp_path, many_files):
+    count = 2000
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2 * count:
         pytest.skip("too few open files are allowed")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     everyone = asyncio.Event()
 
     async def gather(*_):
@@ -381,15 +380,12 @@ def test_thousands_of_streams_are_open_at_once(tmp_path):
             everyone.set()
         await everyone.wait()
 
-    try:
-        with StandIn(script=gather) as server:
-            # The stand-in needs our raised limit. The command must raise its own.
-            words = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh", BIN / "baton-bench", "serve"]
-            words += f"{SMALL} --port {server.port} --num-prompts {count} --save-result".split()
-            words += ["--stall-timeout", "60", "--result-filename", tmp_path / "result.json"]
-            subprocess.run(words, env=os.environ | OFFLINE, timeout=120, check=True)
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with StandIn(script=gather) as server:
+        # The stand-in needs our raised limit. The command must raise its own.
+        words = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh", BIN / "baton-bench", "serve"]
+        words += f"{SMALL} --port {server.port} --num-prompts {count} --save-result".split()
+        words += ["--stall-timeout", "60", "--result-filename", tmp_path / "result.json"]
+        subprocess.run(words, env=os.environ | OFFLINE, timeout=120, check=True)
     saved = json.loads((tmp_path / "result.json").read_text())
     assert (saved["completed"], saved["total_output_tokens"]) == (count, 3 * count)
 

@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
+from harness import PROJECT
 
 
 @pytest.mark.parametrize(
@@ -26,7 +24,7 @@ def test_the_plug_in_is_built_or_named_as_left_out(tmp_path, release, builds):
     nvcc.chmod(0o755)
     plan = subprocess.check_output(
         ["make", "--dry-run", "--always-make", "all", f"NVCC={nvcc if release else ''}"],
-        cwd=ROOT,
+        cwd=PROJECT,
         env={"PATH": os.environ["PATH"]},
         text=True,
         timeout=60,

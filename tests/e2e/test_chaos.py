@@ -13,14 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from api import joined
+from api import KV_FAILURES, RESUMED, joined
 from checkpoints import write_checkpoint
 from harness import DEADLINE_S, Cluster, Process, wait_for
 from hosts import Host, switched_hosts
 from workloads import SAMPLINGS, plain_server, tokens
 
-RESUMED = "baton_requests_resumed_total"
-FAILED_HANDOFFS = "baton_kv_transfer_failures_total"
 PATIENCE_S = 4  # For so long a router bears with a silent worker.
 MAX_TRIES = 12  # A fault that finds nothing under way is tried again.
 MAX_GROWTH_KB = 4096
@@ -142,8 +140,8 @@ class Seat:
 class Lab:
     """The router is on the switch's host, and so is the test."""
 
-    def __init__(self, cluster, switch, hosts, key_file):
-        self.cluster, self.switch, self.key = cluster, switch, ["--cluster-key-file", key_file]
+    def __init__(self, cluster, switch, hosts, key):
+        self.cluster, self.switch, self.key = cluster, switch, key
         cluster.join_address = f"{switch.ip}:7000"
         self.router = cluster.start_router(*self.key, "--split", "always")
         self.seats = [Seat(*seat) for seat in zip(["prefill", "decode"] * 2, hosts, strict=True)]
@@ -239,16 +237,13 @@ def settle(lab, traffic):
         pytest.param(2000, EVERY_FAULT * 4, 3.0, id="long", marks=pytest.mark.long),
     ],
 )
-def test_no_answer_changes(tmp_path, request_count, faults, longest_s):
+def test_no_answer_changes(tmp_path, key, request_count, faults, longest_s):
     dice = random.Random(request_count)
     batch = [make_long_stream(dice, index) for index in range(LONG_STREAMS)]
     batch += [make_request(dice, index) for index in range(LONG_STREAMS, request_count)]
     faults = dice.sample(faults, len(faults))
     share = request_count // len(faults)
-    model, key_file = tmp_path / "model", tmp_path / "key"
-    model.mkdir()
-    write_checkpoint(model, num_hidden_layers=4)
-    key_file.write_text("correct-horse-battery-staple")
+    model = write_checkpoint(tmp_path / "model", num_hidden_layers=4)
 
     with (
         switched_hosts(4) as (switch, hosts),
@@ -259,7 +254,7 @@ def test_no_answer_changes(tmp_path, request_count, faults, longest_s):
         with plain_server(model) as server, ThreadPoolExecutor(8) as few:
             expected = [reply.answer for reply in few.map(lambda r: ask(server, r), batch)]
 
-        lab, traffic = Lab(cluster, switch, hosts, key_file), Traffic(cluster, batch, pool)
+        lab, traffic = Lab(cluster, switch, hosts, key), Traffic(cluster, batch, pool)
         # One worker of each pool is never killed, so that a leak has the whole run to show in.
         survivors = [lab.router, *(seat.process for seat in lab.seats[:2])]
         traffic.begin_long_streams()
@@ -295,7 +290,7 @@ def test_no_answer_changes(tmp_path, request_count, faults, longest_s):
         growth_kb = [memory_kb(p) - kb for p, kb in zip(survivors, first_kb, strict=True)]
         print(
             f"{len(replies)} requests, faults {dict(tries)}, {len(resumed)} resumed, "
-            f"{cluster.metric(FAILED_HANDOFFS):.0f} hand-offs failed; "
+            f"{cluster.metric(KV_FAILURES):.0f} hand-offs failed; "
             f"router, prefilld and decoded had {first_kb} kB, and grew by {growth_kb}"
         )
         assert max(growth_kb) < MAX_GROWTH_KB

@@ -9,23 +9,17 @@ import threading
 import time
 
 import pytest
-from harness import Cluster, children, free_port, run, serve, wait_for
+from harness import SECRET, Cluster, children, free_port, run, serve, wait_for
 from hosts import join, two_hosts
 from workloads import moving, plain_server, tokens
 
-SECRET = "correct-horse-battery-staple"
 PROMPT = tokens("two hosts", 40)
 ALWAYS = ["--split", "always", "--no-enable-prefix-caching"]
 
 
-def key_flag(path, text=SECRET + "\n"):
+def key_flag(path, text):
     path.write_bytes(text.encode())
     return ["--cluster-key-file", path]
-
-
-@pytest.fixture
-def key(tmp_path):
-    return key_flag(tmp_path / "key")
 
 
 @pytest.fixture(scope="module")

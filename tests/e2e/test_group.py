@@ -14,7 +14,17 @@ from api import ENDLESS, RESUMED, assert_goes_on, busy_decoded, wait_metric
 from checkpoints import write_checkpoint
 from emulated import EMULATED_BIN, SHAPE, showing
 from freezing import engine_thread, frozen, wait_exit
-from harness import ANSWER, Cluster, children, flag_value, free_port, run, wait_for
+from harness import (
+    ANSWER,
+    SECRET,
+    Cluster,
+    children,
+    flag_value,
+    free_port,
+    run,
+    wait_for,
+    wait_log,
+)
 from hosts import switched_hosts, two_hosts
 from procfs import has_ended
 from workloads import SAMPLINGS, plain_server, tokens
@@ -23,7 +33,6 @@ long = pytest.mark.long
 
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
 OPTIONS = {"max_position_embeddings": 1 << 17, "num_hidden_layers": 4}
-SECRET = "a secret that the hosts share, and no other\n"
 STAGES, SQUARE = ["-pp", 4], ["-tp", 2, "-pp", 2]
 
 
@@ -38,12 +47,6 @@ def plain(model):
         yield server
 
 
-@pytest.fixture
-def keyed(tmp_path):
-    (tmp_path / "key").write_text(SECRET)
-    return ["--cluster-key-file", tmp_path / "key"]
-
-
 @dataclass
 class Child:
     pid: int
@@ -55,11 +58,6 @@ def ranks_of(*commands):
         started = {int(flag_value(w, "--as-rank")): pid for pid, w in children(command).items()}
         ranks += [command, *(Child(started[rank]) for rank in sorted(started))]
     return ranks
-
-
-def wait_log(process, text):
-    wait_for(lambda: text in process.log or not process.alive, repr(text))
-    assert text in process.log, process.log
 
 
 def errors_of(command):
@@ -152,14 +150,14 @@ def test_ranks_take_the_gpus_from_the_one_given(tmp_path, env, gpus):
             assert re.search(rf"rank {rank}\) info: loaded .*{cards[int(gpu)]}", worker.log)
 
 
-def test_ranks_divide_the_cores_and_the_pool_and_get_the_key_from_a_pipe(model, keyed, tmp_path):
+def test_ranks_divide_the_cores_and_the_pool_and_get_the_key_from_a_pipe(model, key, tmp_path):
     listed = subprocess.check_output(["lscpu", "--parse=cpu,core"], text=True)
     places = [map(int, line.split(",")) for line in listed.splitlines() if line[0] != "#"]
     cpus = list({core: cpu for cpu, core in places if cpu in os.sched_getaffinity(0)}.values())[:2]
     os.mkfifo(tmp_path / "pipe")
     with Cluster(model) as cluster:
-        cluster.start_router(*keyed)
-        alone = cluster.start_decoded(*keyed)
+        cluster.start_router(*key)
+        alone = cluster.start_decoded(*key)
         flags = ["--cpus", ",".join(map(str, cpus)), "--cluster-key-file", tmp_path / "pipe"]
         worker = cluster.start_decoded("-pp", 2, *flags, "--master-addr", "192.0.2.1")
         (tmp_path / "pipe").write_text(SECRET)
@@ -205,10 +203,10 @@ def test_hosts_that_do_not_belong_are_refused_and_harm_nobody(model, plain):
 
 
 @long
-def test_a_host_with_another_key_is_named_in_both_logs(model, keyed):
+def test_a_host_with_another_key_is_named_in_both_logs(model, key):
     with Cluster(model) as cluster:
         group = Group(cluster, "-pp", 2)
-        first, second = group.start(0, *keyed), group.start(1)
+        first, second = group.start(0, *key), group.start(1)
         wait_log(first, "refused a rank that has no cluster key; give rank 0 and every rank")
         wait_log(second, "turns this rank away. If it is rank 0, it wants a cluster key")
 
@@ -242,13 +240,13 @@ def test_a_host_that_never_comes_is_named(model):
 
 
 @long
-def test_a_name_is_waited_for_and_followed_and_the_cost_of_the_link_is_told(model, keyed, tmp_path):
+def test_a_name_is_waited_for_and_followed_and_the_cost_of_the_link_is_told(model, key, tmp_path):
     names = tmp_path / "names"
     names.write_text("")
     script = f'mount --bind {names} /etc/hosts && exec "$@"'
     with two_hosts() as (near, far), near, Cluster(model) as cluster:
         cluster.launcher = ["unshare", "--mount", "sh", "-c", script, "-"]
-        group = Group(cluster, "-tp", 2, "--master-addr", "first.test", *keyed)
+        group = Group(cluster, "-tp", 2, "--master-addr", "first.test", *key)
         with far:
             flags = ["-tp", 2, "--nnodes", 2, "--node-rank", 1, "--master-addr", "first.test"]
             assert "--cluster-key-file is required" in run("decoded", model, *flags).stderr
@@ -257,7 +255,7 @@ def test_a_name_is_waited_for_and_followed_and_the_cost_of_the_link_is_told(mode
         names.write_text("10.9.0.7 first.test\n")
         wait_log(second, "waiting for rank 0 on host 0, at 10.9.0.7")
         names.write_text(f"{near.ip} first.test\n")
-        cluster.start_router(*keyed)
+        cluster.start_router(*key)
         first = group.start(0)
         cluster.wait_members(first)
         cost = re.search(r"a token waits ([\d.]+) ms for its 9 reduces of (\d+) us", first.log)
@@ -415,10 +413,10 @@ def test_a_slow_stage_is_not_stuck(tmp_path):
 
 
 @long
-def test_hosts_that_are_cut_off_name_each_other(model, keyed):
+def test_hosts_that_are_cut_off_name_each_other(model, key):
     with switched_hosts(1) as (switch, [far]), switch, Cluster(model) as cluster:
-        cluster.start_router(*keyed)
-        group = Group(cluster, *SQUARE, "--master-addr", switch.ip, *keyed)
+        cluster.start_router(*key)
+        group = Group(cluster, *SQUARE, "--master-addr", switch.ip, *key)
         first = group.start(0)
         with far:
             second = group.start(1)

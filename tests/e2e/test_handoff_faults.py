@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+from api import KV_BYTES, KV_FAILURES
 from harness import DEADLINE_S, TRANSPORTS, Cluster, serve, wait_for
 from relay import DATA, FRAME, HEARTBEAT, NOTE, PROVED, Relay, flip
 
-BYTES = "baton_kv_transfer_bytes_total"
-FAILURES = "baton_kv_transfer_failures_total"
 # Prompts of one length, so that the frames of one fit the grant of another.
 X, Y, Z = ([random.Random(f"{name}{i}").randrange(256) for i in range(100)] for name in "XYZ")
 # A prompt takes seven of the eight pages, so the next one gets the very same ones.
@@ -33,10 +32,10 @@ class RelayedCluster(Cluster):
 
     def check_split(self, prompt):
         """The prompt's KV really moves, and gives the right answer."""
-        failures, moved = self.metric(FAILURES), self.metric(BYTES)
+        failures, moved = self.metric(KV_FAILURES), self.metric(KV_BYTES)
         self.check(prompt)
-        assert self.metric(FAILURES) == failures
-        assert self.metric(BYTES) > moved
+        assert self.metric(KV_FAILURES) == failures
+        assert self.metric(KV_BYTES) > moved
         self.wait_clean()
 
     def wait_paired_again(self):
@@ -111,7 +110,7 @@ def test_a_damaged_frame_is_counted_and_the_prompt_is_redone(relayed, transport,
         earlier = cluster.relay.records(kind)[third]
         cluster.relay.at(kind, 3, lambda now: damage(now, earlier))
         cluster.check(Y)
-        assert cluster.metric(FAILURES) == cluster.metric(FAILURES, reason=reason) == 1
+        assert cluster.metric(KV_FAILURES) == cluster.metric(KV_FAILURES, reason=reason) == 1
         cluster.wait_clean()
         cluster.check(Y)  # From the prefix cache, which must hold nothing of the bad transfer.
 
@@ -127,7 +126,7 @@ def test_a_whole_earlier_transfer_is_not_taken_for_this_one(relayed):
         earlier = cluster.relay.records(FRAME) + [r for r in cluster.relay.seen if r.is_commit]
         cluster.relay.at(FRAME, 1, lambda _: b"".join(map(bytes, earlier)))
         cluster.check(Y)
-        assert cluster.metric(FAILURES, reason="corrupt") == 1
+        assert cluster.metric(KV_FAILURES, reason="corrupt") == 1
         cluster.wait_clean()
 
 
@@ -149,7 +148,7 @@ def test_pages_are_not_used_without_a_commit(relayed):
     with relayed("tcp", "--kv-transfer-timeout", 0.3) as cluster:
         cluster.relay.tamper = lambda record: b"" if record.is_commit else bytes(record)
         cluster.check(X)
-        assert cluster.metric(FAILURES) == 1
+        assert cluster.metric(KV_FAILURES) == 1
         cluster.wait_clean()
 
 
@@ -178,8 +177,8 @@ def test_bytes_that_come_after_a_cancel_miss_the_next_request(relayed, transport
         wait_for(lambda: cluster.workers("decode")[0]["pages"]["held"], "the pages to be reused")
         cluster.relay.release()
         next_request.result()
-        assert cluster.metric(FAILURES) == 0
-        assert cluster.metric(BYTES, transport=transport) > 0
+        assert cluster.metric(KV_FAILURES) == 0
+        assert cluster.metric(KV_BYTES, transport=transport) > 0
         cluster.wait_clean()
 
 
@@ -189,7 +188,7 @@ def test_bytes_that_come_after_the_timeout_miss_the_next_request(relayed, transp
         cluster.relay.hold(kind, 2)
         cluster.check(X)
         cluster.check(Y)
-        assert cluster.metric(FAILURES, reason="timeout") == 2
+        assert cluster.metric(KV_FAILURES, reason="timeout") == 2
         cluster.wait_clean()
 
         cluster.relay.release()
@@ -205,7 +204,7 @@ def test_bytes_held_until_the_pair_breaks(relayed, transport, kind):
     with relayed(transport) as cluster:
         cluster.relay.hold(kind, 2)
         cluster.check(X)
-        assert cluster.metric(FAILURES, reason="timeout") == 1
+        assert cluster.metric(KV_FAILURES, reason="timeout") == 1
         cluster.wait_paired_again()
         cluster.check_split(Y)
         cluster.relay.release()
@@ -224,7 +223,7 @@ def test_prefilld_wakes_in_mid_transfer_after_every_timeout(relayed, transport):
     with relayed(transport) as cluster:
         cluster.relay.tamper = stop
         cluster.check(X)
-        assert cluster.metric(FAILURES) == 1
+        assert cluster.metric(KV_FAILURES) == 1
         wait_for(lambda: not cluster.workers("prefill"), "the router to miss prefilld")
         wait_for(lambda: "nothing was heard" in cluster.decoded.log, "the pair to break")
         cluster.check(Y)
@@ -248,7 +247,7 @@ def test_heartbeats_do_not_keep_a_cut_frame_open(relayed):
 
         cluster.relay.tamper = cut
         cluster.check(X)
-        assert cluster.metric(FAILURES, reason="timeout") == 1
+        assert cluster.metric(KV_FAILURES, reason="timeout") == 1
         cluster.wait_paired_again()
         cluster.check_split(Y)
 
@@ -262,7 +261,7 @@ def test_prefilld_is_killed_in_mid_transfer(relayed, transport):
         wait_for(lambda: len(cluster.relay.records(FRAME)) >= 3, "the transfer to be under way")
         cluster.prefilld.kill()
         request.result()
-        assert cluster.metric(FAILURES) == cluster.metric(FAILURES, reason="lost") == 1
+        assert cluster.metric(KV_FAILURES) == cluster.metric(KV_FAILURES, reason="lost") == 1
         cluster.wait_clean()
 
         cluster.relay.tamper = bytes

@@ -6,9 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import children, run, serve
+from harness import PROJECT, children, run, serve
 
-PROJECT = Path(__file__).parents[2]
 PROGRAMS = ["baton", "baton-bench", "decoded", "prefilld"]
 PREFIX = '/opt/it\'s "my" [baton] & co'
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from api import write_long_checkpoint
 from cgroups import limited
 from checkpoints import write_checkpoint
 from harness import Cluster, Process, children, core_of, flag_value, free_port, run, serve, wait_for
@@ -132,13 +131,13 @@ def test_a_router_holds_a_quarter_of_the_limit_for_waiting_calls(tmp_path):
         assert server.post("/v1/completions", large).status == 429
 
 
-def test_a_call_beyond_the_routers_share_does_not_shut_out_small_ones(tmp_path):
+def test_a_call_beyond_the_routers_share_does_not_shut_out_small_ones(long_model):
     endless = {"prompt": "ab", "max_tokens": 100_000, "ignore_eos": True}
     large = endless | {"prompt": [0] * 4000, "n": 128, "prompt_logprobs": 15}
     flags = ["--prefill", 0, "--max-num-seqs", 1]
     with (
         limited(memory_bytes=200 * MIB) as launcher,
-        serve(write_long_checkpoint(tmp_path), *flags, launcher=launcher) as server,
+        serve(long_model, *flags, launcher=launcher) as server,
         closing(server.send("POST", "/v1/completions", large)),
     ):
         wait_for(lambda: server.metric("vllm:num_requests_running"), "the call to begin")

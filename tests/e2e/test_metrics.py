@@ -4,7 +4,7 @@ import re
 from contextlib import closing
 
 import pytest
-from api import ENDLESS, write_long_checkpoint
+from api import ENDLESS
 from harness import serve, wait_for
 from workloads import tokens
 
@@ -76,12 +76,10 @@ def test_what_two_requests_add(server):
 
 
 @pytest.mark.long
-def test_a_busy_server_logs_a_summary(tmp_path):
+def test_a_busy_server_logs_a_summary(long_model):
     line = r"generation throughput: [1-9]\d*\.\d tokens/s, Running: 1 reqs, Waiting: 0 reqs"
     with (
-        serve(
-            write_long_checkpoint(tmp_path), "--prefill", 0, env={"BATON_CPU": "scalar"}
-        ) as server,
+        serve(long_model, "--prefill", 0, env={"BATON_CPU": "scalar"}) as server,
         closing(server.stream(**ENDLESS)),
     ):
         wait_for(lambda: re.search(line, server.process.log), "the summary")

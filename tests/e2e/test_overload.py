@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from api import COMPLETIONS, ENDLESS, FINISHED, RUNNING, WAITING, wait_metric, write_long_checkpoint
+from api import COMPLETIONS, ENDLESS, FINISHED, RUNNING, WAITING, wait_metric
 from harness import serve
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens
 
@@ -30,10 +30,9 @@ def try_once(server, name, patience_s):
 @pytest.mark.parametrize(
     ("rounds", "patience_s"), [(4, 0.25), pytest.param(30, 1, marks=pytest.mark.long)]
 )
-def test_ten_times_the_capacity_is_refused_at_the_door(tmp_path, rounds, patience_s):
-    model = write_long_checkpoint(tmp_path)
+def test_ten_times_the_capacity_is_refused_at_the_door(long_model, rounds, patience_s):
     flags = ["--split", "always", "--max-num-seqs", PLACES, "--max-num-queued-reqs", QUEUE]
-    with serve(model, *flags) as server, ThreadPoolExecutor(CLIENTS) as pool:
+    with serve(long_model, *flags) as server, ThreadPoolExecutor(CLIENTS) as pool:
 
         def client(index):
             outcomes, deepest = Counter(), 0
@@ -55,6 +54,6 @@ def test_ten_times_the_capacity_is_refused_at_the_door(tmp_path, rounds, patienc
 
         batch = requests([300] * (PLACES + QUEUE), "after")
         made = server.metric("vllm:generation_tokens_total")
-        with plain_server(model) as plain, moving(server, 299 * len(batch)):
+        with plain_server(long_model) as plain, moving(server, 299 * len(batch)):
             assert at_once(server, batch) == in_turn(plain, batch)
         assert server.metric("vllm:generation_tokens_total") == made + 8 * len(batch)

@@ -3,13 +3,12 @@
 import random
 from contextlib import ExitStack, contextmanager
 
+from api import KV_BYTES, KV_FAILURES
 from checkpoints import write_checkpoint
 from harness import Cluster, free_port, run, wait_for
 from relay import DATA, PROVED, Relay, flip
 from shapes import LIMITS, Shape
 
-BYTES = "baton_kv_transfer_bytes_total"
-FAILURES = "baton_kv_transfer_failures_total"
 PROMPT = random.Random(0).choices(range(256), k=70)
 LAYERS, HEAD_BYTES = 2, 2 * 16 * 2
 
@@ -55,7 +54,7 @@ def test_a_fault_on_another_rank_ends_in_a_local_prefill(tmp_path):
             return answer
 
         def moved(salt):
-            before = [len(relay.seen) for relay in relays], cluster.metric(BYTES)
+            before = [len(relay.seen) for relay in relays], cluster.metric(KV_BYTES)
             result = answer(salt)
             crossed = [
                 sum(len(record.payload) for record in relay.seen[count:])
@@ -63,21 +62,21 @@ def test_a_fault_on_another_rank_ends_in_a_local_prefill(tmp_path):
             ]
             head = (len(PROMPT) - 1) * LAYERS * HEAD_BYTES
             assert crossed == [head, 0, head, 0]
-            assert cluster.metric(BYTES) - before[1] == 2 * head
+            assert cluster.metric(KV_BYTES) - before[1] == 2 * head
             return result
 
         split = moved("first")
         rank.at(DATA, 2, lambda record: record.header + flip(record.payload, 0))
         local = answer("damaged")
-        assert cluster.metric(FAILURES) == cluster.metric(FAILURES, reason="corrupt") == 1
+        assert cluster.metric(KV_FAILURES) == cluster.metric(KV_FAILURES, reason="corrupt") == 1
 
         rank.at(DATA, 2, cut)
         assert answer("cut") == local
-        assert cluster.metric(FAILURES, reason="lost") == 1
+        assert cluster.metric(KV_FAILURES, reason="lost") == 1
         wait_for(lambda: len(rank.records(PROVED)) == 2, "a second proof")
         cluster.wait_ready(pairs=1)
         assert moved("mended") == split
-        assert cluster.metric(FAILURES) == 2
+        assert cluster.metric(KV_FAILURES) == 2
 
         # A prompt that is to be scored is never split.
         scored = cluster.answer(prompt=PROMPT, cache_salt="scored", prompt_logprobs=0)

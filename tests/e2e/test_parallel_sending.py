@@ -2,13 +2,12 @@
 
 import random
 
+from api import KV_BYTES, KV_FAILURES
 from checkpoints import write_checkpoint
 from harness import Cluster, wait_for
 from relay import DATA, PROVED, Relay
 from shapes import LIMITS, Shape
 
-BYTES = "baton_kv_transfer_bytes_total"
-FAILURES = "baton_kv_transfer_failures_total"
 PROMPT = random.Random(0).choices(range(256), k=70)
 LAYERS, ROW_BYTES = 2, 2 * 2 * 16 * 2
 
@@ -38,7 +37,7 @@ def test_a_route_of_another_rank_breaks_and_then_its_decode_worker_is_replaced(t
 
         relay.tamper = cut
         assert answer("cut") == first
-        assert cluster.metric(FAILURES) == cluster.metric(FAILURES, reason="lost") == 1
+        assert cluster.metric(KV_FAILURES) == cluster.metric(KV_FAILURES, reason="lost") == 1
         wait_for(lambda: router.log.count("KV moves from") == 2, "the pair to mend")
         assert len(relay.records(PROVED)) == 3  # Rank 0's route was left alone.
         assert answer("mended") == first
@@ -46,5 +45,5 @@ def test_a_route_of_another_rank_breaks_and_then_its_decode_worker_is_replaced(t
         decoded.kill()
         cluster.wait_members(cluster.start_decoded(*LIMITS, *Shape(1, 2).flags()), prefilld)
         assert answer("replaced") == first
-        assert cluster.metric(BYTES) == 3 * (len(PROMPT) - 1) * LAYERS * ROW_BYTES
-        assert cluster.metric(FAILURES) == 1
+        assert cluster.metric(KV_BYTES) == 3 * (len(PROMPT) - 1) * LAYERS * ROW_BYTES
+        assert cluster.metric(KV_FAILURES) == 1

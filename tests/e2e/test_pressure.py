@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from api import ENDLESS, write_long_checkpoint
+from api import ENDLESS
 from checkpoints import write_checkpoint
 from control_relay import ADMITTED, TOKEN, ControlRelay
 from harness import TRANSPORTS, Cluster, serve, wait_for
@@ -56,11 +56,10 @@ def test_a_preempted_request_is_prefilled_by_the_prefill_worker(tiny_model):
         assert server.metric("baton_kv_transfer_seconds_count") == len(batch) + preempted
 
 
-def test_a_stream_goes_on_while_its_worker_computes_a_prompt(tmp_path):
+def test_a_stream_goes_on_while_its_worker_computes_a_prompt(long_model):
     """The gap is counted in prompt tokens, by the order of the worker's messages."""
     length, most_in_a_gap = 4096, 32
-    model = write_long_checkpoint(tmp_path)
-    with Cluster(model) as cluster, ControlRelay(cluster.join_address) as relay:
+    with Cluster(long_model) as cluster, ControlRelay(cluster.join_address) as relay:
         cluster.start_router()
         flags = ["--router", relay.address, "--max-num-batched-tokens", 2 * length]
         cluster.wait_members(cluster.start_decoded(*flags))

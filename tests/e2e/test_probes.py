@@ -7,6 +7,7 @@ from signal import SIGTERM
 import pytest
 from freezing import frozen
 from harness import Client, Cluster, children, free_port, run, wait_for
+from hub_cache import read_files
 from mock_hub import NAME, MockHub
 
 STARTING, SERVING = (200, 503, "starting"), (200, 200, "serving")
@@ -34,7 +35,7 @@ class Probes(Client):
 def test_a_worker_is_live_while_it_downloads_and_healthy_once_it_has_joined(tiny_model, tmp_path):
     probes = Probes()
     with closing(MockHub()) as hub, Cluster(tiny_model) as cluster:
-        hub.publish({file.name: file.read_bytes() for file in tiny_model.iterdir()})
+        hub.publish(read_files(tiny_model))
         hub.faults["model.safetensors"] = ["hold"]
         env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
         worker = cluster.start_prefilld(probes.flag, model=NAME, env=env)

@@ -1,12 +1,11 @@
 """docs/protocol.md against the C that writes and reads the records."""
 
 import re
-from pathlib import Path
 
 import pytest
+from harness import PROJECT
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/protocol.md").read_text()
+PAGE = (PROJECT / "docs/protocol.md").read_text()
 FILES = """
     common/base/token.h common/engine/engine.h common/wire/frame.h common/wire/message.[ch]
     common/worker/group.h common/worker/group_record.[ch] common/worker/handoff.c
@@ -19,7 +18,7 @@ TYPES |= {"WITHIN": "u32", "U32": "u32", "U64": "u64", "bytes": r"\d+ bytes"}
 
 
 def read(patterns):
-    paths = [path for pattern in patterns.split() for path in sorted(ROOT.glob(pattern))]
+    paths = [path for pattern in patterns.split() for path in sorted(PROJECT.glob(pattern))]
     return re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in paths), flags=re.S)
 
 

@@ -1,8 +1,8 @@
 """Reasoning, told apart from the answer. A stand-in worker plays the model."""
 
 import pytest
-from api import CHAT, COMPLETIONS, refusal
-from chats import ASK, Said, ask, create, streamed, whole
+from api import CHAT, COMPLETIONS, HELLO, refusal
+from chats import Said, ask, create, streamed, whole
 from harness import publishers_files
 from published import write_published
 from scripted import scripted
@@ -63,18 +63,18 @@ def test_c3_and_c4_on_qwen3(tmp_path):
         server.say("a b")
         assert ask(server, **THINKING_OFF) == Said("a b")
         for name in "reasoning", "reasoning_content":
-            create(server, [*ASK, {"role": "assistant", "content": "b", name: "a"}])
+            create(server, [*HELLO, {"role": "assistant", "content": "b", name: "a"}])
             assert "<think>\na\n</think>\n\nb<|im_end|>" in server.prompt()
 
 
 def test_c4_both_names_go_out_and_either_comes_back(r1):
     r1.say("a</think>b")
-    message = r1.chat(messages=ASK)["choices"][0]["message"]
+    message = r1.chat(messages=HELLO)["choices"][0]["message"]
     assert message["reasoning"] == message["reasoning_content"] == "a"
-    deltas = [event["choices"][0]["delta"] for event in r1.stream(CHAT, messages=ASK)]
+    deltas = [event["choices"][0]["delta"] for event in r1.stream(CHAT, messages=HELLO)]
     assert deltas[1:] == [{"reasoning": "a", "reasoning_content": "a"}, {}, {"content": "b"}, {}]
     for left_out in "reasoning", "reasoning_content", "refusal":
-        create(r1, [*ASK, {k: v for k, v in message.items() if k != left_out}, *ASK])
+        create(r1, [*HELLO, {k: v for k, v in message.items() if k != left_out}, *HELLO])
         assert "assistant\n<think>a</think>b<|im_end|>" in r1.prompt()
     assert create(r1, **THINKING_OFF).choices[0].message.reasoning_content is None
 
@@ -91,13 +91,13 @@ def test_a_users_tags_are_only_text(r1, qwen3):
 )
 def test_a_continued_message_goes_on_where_it_is(r1, begun, expected):
     r1.say("a</think>b")
-    messages = [*ASK, {"role": "assistant", "content": begun}]
+    messages = [*HELLO, {"role": "assistant", "content": begun}]
     assert ask(r1, messages=messages, continue_final_message=True) == expected
 
 
 def test_r1_answers_a_tools_result_without_thinking(r1):
     r1.say("b")
-    assert ask(r1, messages=[*ASK, {"role": "tool", "content": "1"}]) == Said("b")
+    assert ask(r1, messages=[*HELLO, {"role": "tool", "content": "1"}]) == Said("b")
 
 
 def test_reasoning_can_be_hidden_and_stopped(r1):
@@ -105,7 +105,7 @@ def test_reasoning_can_be_hidden_and_stopped(r1):
     assert ask(r1, include_reasoning=False) == Said("b")
     assert ask(r1, stop=["</think>c", "a<x"]) == SPLIT
     assert ask(r1, stop="think>") == Said("", "a</")
-    assert refusal(r1.post(CHAT, {"messages": ASK, "include_reasoning": 0}))["param"]
+    assert refusal(r1.post(CHAT, {"messages": HELLO, "include_reasoning": 0}))["param"]
 
 
 def test_each_choice_is_parsed_apart(qwen3):
@@ -143,6 +143,6 @@ def test_a_template_variable_comes_from_the_nearest_source(talker):
         for fields, prompt in cases:
             create(server, **fields)
             assert server.prompt() == prompt
-        for name, wrong in ("reasoning_effort", 1), ("documents", "a"), ("messages", ASK * 65537):
-            assert refusal(server.post(CHAT, {"messages": ASK, name: wrong}))["param"] == name
-        assert server.post(CHAT, {"messages": ASK * 65536}).status == 200
+        for name, wrong in ("reasoning_effort", 1), ("documents", "a"), ("messages", HELLO * 65537):
+            assert refusal(server.post(CHAT, {"messages": HELLO, name: wrong}))["param"] == name
+        assert server.post(CHAT, {"messages": HELLO * 65536}).status == 200

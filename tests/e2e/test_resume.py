@@ -20,7 +20,6 @@ from api import (
     forced,
     refusal,
     wait_metric,
-    write_long_checkpoint,
 )
 from checkpoints import AB, CD, EF
 from control_relay import SCORE, TOKEN
@@ -87,10 +86,10 @@ def test_a_stream_goes_on_with_no_gap_or_repeat(
     wait_for(lambda: re.search(line, cluster.router.log), "its line in the log")
 
 
-def test_a_stream_goes_on_when_its_worker_is_killed_while_it_drains(tmp_path):
+def test_a_stream_goes_on_when_its_worker_is_killed_while_it_drains(long_model):
     """As when a grace period is shorter than --shutdown-timeout."""
-    model, fields = write_long_checkpoint(tmp_path), SAMPLED | ENDLESS
-    with plain_server(model) as plain, Cluster(model) as cluster:
+    fields = SAMPLED | ENDLESS
+    with plain_server(long_model) as plain, Cluster(long_model) as cluster:
         cluster.start_router()
         cluster.wait_members(*(cluster.start_decoded("--shutdown-timeout", 1000) for _ in range(2)))
         with closing(cluster.stream(**fields)) as stream:

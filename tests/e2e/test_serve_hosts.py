@@ -10,7 +10,7 @@ import pytest
 from api import ENDLESS
 from checkpoints import write_checkpoint
 from emulated import EMULATED_BIN, showing
-from harness import Cluster, children, flag_value, free_port, run, wait_for
+from harness import Cluster, children, flag_value, free_port, run, wait_for, wait_log
 from hosts import two_hosts
 
 PROMPT = "one two three " * 4
@@ -31,11 +31,6 @@ class Hosts(Cluster):
 
     def start_host(self, number, *flags):
         return self.start("baton", "serve", self.model, *self.flags, "--node-rank", number, *flags)
-
-
-def wait_log(process, words):
-    wait_for(lambda: words in process.log or not process.alive, words)
-    assert words in process.log, process.log
 
 
 @contextmanager
@@ -175,14 +170,13 @@ def test_a_port_in_use_is_named(model):
 
 
 @pytest.mark.long
-def test_host_0s_name_may_come_late_and_move(model, tmp_path):
+def test_host_0s_name_may_come_late_and_move(model, key, tmp_path):
     names = tmp_path / "hosts"
     names.write_text("")
-    (tmp_path / "key").write_text("a secret of sixteen bytes or more")
     (tmp_path / "nsswitch.conf").write_text("hosts: files\n")
     mounts = [f"mount --bind {tmp_path}/{name} /etc/{name}" for name in ("hosts", "nsswitch.conf")]
     script = " && ".join([*mounts, 'exec "$@"'])
-    with Hosts(model, "--master-addr", "first", "--cluster-key-file", tmp_path / "key") as hosts:
+    with Hosts(model, "--master-addr", "first", *key) as hosts:
         hosts.launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
         second = hosts.start_host(1)
         wait_log(second, "still trying")
@@ -195,10 +189,9 @@ def test_host_0s_name_may_come_late_and_move(model, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--cluster-listen", "0.0.0.0:7000"]])
-def test_kv_crosses_between_hosts(model, tmp_path, flags):
+def test_kv_crosses_between_hosts(model, key, flags):
     """Prefill's ranks divide the heads and decode's the layers, so each host sends to the other."""
-    (tmp_path / "key").write_text("a secret of sixteen bytes or more")
-    flags = [*flags, "--cluster-key-file", tmp_path / "key", "--split", "always", "--prefill", 1]
+    flags = [*flags, *key, "--split", "always", "--prefill", 1]
     flags += ["--prefill-tensor-parallel-size", 2, "--prefill-pipeline-parallel-size", 1]
     with two_hosts() as (near, far), near, Hosts(model, *flags, "--master-addr", near.ip) as hosts:
         with far:

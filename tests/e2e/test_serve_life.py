@@ -17,6 +17,7 @@ from api import (
     COMPLETIONS,
     ENDLESS,
     FINISHED,
+    WAITING,
     connect,
     joined,
     raw_post,
@@ -34,11 +35,11 @@ from harness import (
     serve,
     wait_for,
 )
+from hub_cache import read_files
 from mock_hub import NAME, MockHub
 from procfs import has_ended, stat_of
 
 SHORT = {"prompt": "one two", "max_tokens": 200, "ignore_eos": True, "temperature": 0}
-WAITING = "vllm:num_requests_waiting"
 ONE_PLACE = ["--threads", 1, "--decode-max-num-seqs", 1]
 PATIENT = ["--shutdown-timeout", 10 * DEADLINE_S]  # A test that waits this out fails.
 
@@ -324,7 +325,7 @@ def test_sigkill_leaves_no_process_and_no_file(model, tmp_path):
 def downloading(model, home, name):
     """`baton serve`, and a hub that has stopped half way through one file."""
     with closing(MockHub()) as hub, Cluster(NAME) as server:
-        hub.publish({path.name: path.read_bytes() for path in model.iterdir()})
+        hub.publish(read_files(model))
         hub.faults[name] = ["hold"]
         env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
         env |= {"HF_HUB_OFFLINE": "0", "no_proxy": "*", "HF_HUB_DOWNLOAD_TIMEOUT": str(DEADLINE_S)}

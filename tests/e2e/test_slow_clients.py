@@ -17,7 +17,6 @@ from api import (
     joined,
     raw_post,
     wait_metric,
-    write_long_checkpoint,
 )
 from harness import DEADLINE_S, Cluster, wait_for
 from procfs import resident_bytes
@@ -30,8 +29,8 @@ KERNEL_BYTES = 128 << 10
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Cluster(write_long_checkpoint(tmp_path_factory.mktemp("long"))) as cluster:
+def server(long_model):
+    with Cluster(long_model) as cluster:
         cluster.router = cluster.start_router(
             "--served-model-name", NAME, "--max-num-queued-reqs", 8192
         )

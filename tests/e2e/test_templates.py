@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from checkpoints import MERGED_TOKENS, SPECIAL_TOKENS, write_checkpoint, write_tokenizer
-from harness import free_port, publishers_files, router, run, serve
+from harness import free_port, publishers_files, router, run
 from template_conversations import ASK, TOOLS, TURNS, every_conversation, for_template, says
 from template_oracle import render
 
@@ -198,14 +198,6 @@ def test_flag_then_file_then_config(model, tmp_path):
         assert prompt(server) == "flag\n"
     with router(model, "--chat-template", "{{ 'in' + 'line' }}") as server:
         assert prompt(server) == "inline"
-
-
-def test_without_a_template_only_chat_is_refused(model):
-    with serve(model) as server:
-        refusal = server.post("/v1/chat/completions", {"messages": [ASK]})
-        assert refusal.status == 400 and b"--chat-template" in refusal.body
-        reply = server.complete(prompt="a", max_tokens=2, ignore_eos=True)
-        assert reply["usage"]["completion_tokens"] == 2
 
 
 def test_unknown_syntax_stops_the_router(model):

@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from api import CHAT, refusal
-from chats import ASK, Said, ask, create, openai_validator, sdk, tool
+from api import CHAT, HELLO, refusal
+from chats import Said, ask, create, openai_validator, sdk, tool
 from harness import publishers_files
 from published import write_published
 from scripted import scripted
@@ -115,7 +115,7 @@ def test_reasoning_text_and_calls_in_one_reply(hermes):
         assert ask(hermes, **fields) == Said(text.split("</think>")[1], "a")
     assert '"name": "g"' in hermes.prompt()
 
-    asked = {"model": str(hermes.model), "messages": ASK, "tools": TOOLS}
+    asked = {"model": str(hermes.model), "messages": HELLO, "tools": TOOLS}
     with sdk(hermes).chat.completions.stream(**asked) as stream:
         calls = stream.get_final_completion().choices[0].message.tool_calls
     assert [(call.function.name, call.function.arguments) for call in calls] == TWO
@@ -149,7 +149,7 @@ def next_turn(server, **fields):
     message = create(server, tools=TOOLS, tool_choice=NAMED).choices[0].message
     assert message.content is None
     result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "7"}
-    assert ask(server, messages=[*ASK, message.model_dump(), result], **fields) == Said("ok")
+    assert ask(server, messages=[*HELLO, message.model_dump(), result], **fields) == Said("ok")
     return server.prompt()
 
 
@@ -200,7 +200,7 @@ def test_c7_on_the_publishers_templates(talker, name):
 def test_replies_fit_openai_schemas(hermes):
     hermes.say(f"<think>a</think>b{written('hermes', TWO)}")
     for limit in 2, 200:
-        fields = {"messages": ASK, "tools": TOOLS, "max_tokens": limit}
+        fields = {"messages": HELLO, "tools": TOOLS, "max_tokens": limit}
         openai_validator("CreateChatCompletionResponse").validate(hermes.chat(**fields))
     validator = openai_validator("CreateChatCompletionStreamResponse")
     events = list(hermes.stream(CHAT, **fields))
@@ -236,7 +236,7 @@ def test_a_null_in_a_tool_is_absent(hermes):
     ],
 )
 def test_refusals(plain, fields, param, words):
-    body = {"messages": ASK, "tools": TOOLS, "tool_choice": "required"} | fields
+    body = {"messages": HELLO, "tools": TOOLS, "tool_choice": "required"} | fields
     error = refusal(plain.post(CHAT, body))
     assert error["param"] == param and words in error["message"]
 
@@ -247,5 +247,5 @@ def test_the_most_tools_can_be_required(plain):
         for i in range(2048)
     ]
     plain.say('[{"name": "f2047", "arguments": {}}]')
-    reply = plain.chat(messages=ASK, tools=tools, tool_choice="required")
+    reply = plain.chat(messages=HELLO, tools=tools, tool_choice="required")
     assert reply["choices"][0]["finish_reason"] == "tool_calls"

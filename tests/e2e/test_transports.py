@@ -9,11 +9,11 @@ import signal
 from pathlib import Path
 
 import pytest
+from api import KV_BYTES
 from harness import TRANSPORTS, Cluster, children, free_port, run, serve, wait_for
 from procfs import has_ended
 from workloads import at_once, in_turn, moving, plain_server, requests
 
-BYTES = "baton_kv_transfer_bytes_total"
 LENGTHS = [1, 2, 16, 17, 18, 34, 513, 1100]
 BATCH = requests(LENGTHS, "transports")
 SPLIT = ["--split", "always", "--no-enable-prefix-caching", "--num-gpu-blocks-override", 256]
@@ -32,7 +32,7 @@ def check_split(server, unsplit, transport):
     assert pair["transport"] == transport and pair["bytes_per_s"] > 0
     with moving(server, sum(LENGTHS) - len(LENGTHS), transport=transport):
         assert at_once(server, BATCH) == unsplit
-    assert server.metric(BYTES) == server.metric(BYTES, transport=transport)
+    assert server.metric(KV_BYTES) == server.metric(KV_BYTES, transport=transport)
     assert server.metric("baton_kv_transfer_failures_total") == 0
     server.wait_clean()
 
@@ -82,7 +82,7 @@ def test_workers_that_demand_different_transports_never_pair(tiny_model, unsplit
         (line,) = [line for line in prefilld.log.splitlines() if "--kv-transport" in line]
         assert "tcp" in line and "shm" in line
         assert in_turn(cluster, BATCH) == unsplit
-        assert cluster.metric(BYTES) == 0
+        assert cluster.metric(KV_BYTES) == 0
 
 
 @pytest.mark.parametrize("program", ["prefilld", "decoded"])

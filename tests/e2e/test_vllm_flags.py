@@ -7,6 +7,7 @@ import subprocess
 
 import flag_reference
 import pytest
+from api import HELLO, rendered
 from checkpoints import AB, write_checkpoint, write_tokenizer
 from harness import (
     BIN,
@@ -21,17 +22,12 @@ from harness import (
     wait_for,
 )
 from hosts import two_hosts
+from hub_cache import read_files
 from mock_hub import NAME, MockHub
 from published import unpack_tokenizer, write_published
 
-HELLO = [{"role": "user", "content": "Hello"}]
 ALONE = ["--prefill", 0, "--threads", 1]
 TOKEN_BYTES = 512  # Of the tiny model's KV: 2 layers, 2 heads, K and V, 32 values of 2 bytes.
-
-
-def rendered(server, **fields):
-    tokens = server.call("/tokenize", messages=HELLO, **fields)["tokens"]
-    return server.call("/detokenize", tokens=tokens)["prompt"]
 
 
 def pool_pages(server):
@@ -54,7 +50,7 @@ def test_a_script_for_r1s_distill_serves_a_chat_with_reasoning(tmp_path):
         server.wait_status("/health", process)
         assert server.post("/v1/chat/completions", {"messages": HELLO}).status == 401
         server.headers["Authorization"] = "Bearer K"
-        assert rendered(server).endswith("<think>\n")
+        assert rendered(server, messages=HELLO).endswith("<think>\n")
         assert server.get("/v1/models").json["data"][0]["max_model_len"] == 8192
 
         # The template has opened the reasoning, and a random model never closes it.
@@ -232,8 +228,11 @@ quantization:
         cards = server.get("/v1/models").json["data"]
         assert [(c["id"], c["max_model_len"]) for c in cards] == [("first", 8192), ("1.10", 8192)]
         assert pool_pages(server) == {"decode": 128, "prefill": 16}
-        assert rendered(server) == "Hello calm False"
-        assert rendered(server, chat_template_kwargs={"mood": "wild"}) == "Hello wild False"
+        assert rendered(server, messages=HELLO) == "Hello calm False"
+        assert (
+            rendered(server, messages=HELLO, chat_template_kwargs={"mood": "wild"})
+            == "Hello wild False"
+        )
         assert server.post("/v1/completions", {"prompt": "a", "logprobs": 3}).status == 200
         assert server.post("/v1/completions", {"prompt": "a", "logprobs": 4}).status == 400
         [words] = arguments_of(process, "decoded")
@@ -309,7 +308,7 @@ def test_the_tokenizer_and_the_template_may_come_from_another_folder(tmp_path):
 
 
 def test_downloads_follow_the_flags(tiny_model, tmp_path):
-    files = {path.name: path.read_bytes() for path in tiny_model.iterdir()}
+    files = read_files(tiny_model)
     hub = MockHub()
     try:
         hub.token = "hf_s3cret"
@@ -319,7 +318,7 @@ def test_downloads_follow_the_flags(tiny_model, tmp_path):
         env |= {"HF_HUB_CACHE": str(tmp_path / "unused"), "HF_TOKEN": "hf_other"}
         flags = ["--revision", first, "--tokenizer-revision", second, "--hf-token", hub.token]
         with serve(NAME, *ALONE, *flags, "--download-dir", tmp_path / "dir", env=env) as server:
-            assert rendered(server) == "newer"
+            assert rendered(server, messages=HELLO) == "newer"
     finally:
         hub.close()
     [weights] = tmp_path.glob("*/*/snapshots/*/model.safetensors")
@@ -361,9 +360,8 @@ def test_a_wrong_size_is_named(tiny_model, space, message):
         ("VLLM_HOST_IP=10.9.0.1", "KEY --kv-listen 127.0.0.2:0", "127.0.0.2", None),
     ],
 )
-def test_kv_leaves_loopback_only_with_the_key(tiny_model, tmp_path, env, flags, listens, dialled):
-    (tmp_path / "key").write_text("a secret of sixteen bytes or more")
-    flags = flags.replace("KEY", f"--cluster-key-file {tmp_path}/key").split()
+def test_kv_leaves_loopback_only_with_the_key(tiny_model, key, env, flags, listens, dialled):
+    flags = flags.replace("KEY", " ".join(map(str, key))).split()
     env = dict(pair.split("=") for pair in env.split())
     with two_hosts() as (near, _), near, serve(tiny_model, *ALONE, *flags, env=env) as server:
         log = server.process.log

@@ -11,14 +11,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from api import ENDLESS, RESUMED, assert_goes_on, busy_decoded, wait_metric
+from api import ENDLESS, KV_FAILURES, RESUMED, assert_goes_on, busy_decoded, wait_metric
 from checkpoints import make_config, write_checkpoint, write_json
 from freezing import frozen, wait_exit
 from harness import ANSWER, DEADLINE_S, Cluster, free_port, wait_for
 from relay import FRAME, Relay, copy, hang_up
 from workloads import SAMPLINGS, at_once, moving, tokens
 
-FAILURES = "baton_kv_transfer_failures_total"
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
 PROMPT = tokens("life", 120)
 UNCACHED = "--no-enable-prefix-caching"
@@ -119,7 +118,7 @@ def test_a_long_layer_does_not_time_its_hand_off_out(tmp_path):
         with closing(cluster.send("POST", "/v1/completions", {"prompt": tokens("long", length)})):
             wait_for(lambda: cluster.worker(slow)["running"], "the prompt")
             time.sleep(4)
-            assert cluster.metric(FAILURES) == 0
+            assert cluster.metric(KV_FAILURES) == 0
             assert cluster.worker(slow)["running"] == 1
 
 
@@ -152,7 +151,7 @@ def test_a_stuck_prefill_worker_exits_and_its_prompt_is_computed_elsewhere(model
         with frozen(stuck):
             assert cluster.answer(prompt=PROMPT) == plain.answer(prompt=PROMPT)
         assert_gave_up(stuck)
-        assert cluster.metric(FAILURES, reason="lost") == 1
+        assert cluster.metric(KV_FAILURES, reason="lost") == 1
 
 
 @pytest.mark.parametrize("timeout_s", [0, 0.2])
@@ -223,7 +222,7 @@ def test_a_drained_prefill_worker_stays_until_its_commit_has_arrived(model, plai
         assert not has_left
         assert answer.result() == plain.answer(prompt=PROMPT)
         assert leaver.wait() == 0
-        assert cluster.metric(FAILURES) == 0
+        assert cluster.metric(KV_FAILURES) == 0
 
 
 # Two routers

@@ -2,12 +2,10 @@
 
 import json
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import urlencode
 
-from harness import Client, Process, free_port, wait_for
+from harness import PROJECT, Client, Process, free_port, wait_for
 
-PROJECT = Path(__file__).parents[2]
 PROGRAMS = PROJECT / "build/prometheus"
 ALERTS = PROJECT / "deploy/monitoring/alerts.yml"
 JOB = "any name"

@@ -12,7 +12,7 @@ from browser import Browser
 from checkpoints import write_checkpoint
 from crowd import UNREACHABLE, VIA, crowd
 from harness import Cluster, router, serve, wait_for
-from scripted import scripted, write_talker
+from scripted import scripted
 from workloads import tokens
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>&amp;"
@@ -22,11 +22,6 @@ MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>&am
 def browser():
     with Browser() as browser:
         yield browser
-
-
-@pytest.fixture(scope="module")
-def talker(tmp_path_factory):
-    return write_talker(tmp_path_factory.mktemp("talker"))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 from api import COMPLETIONS, ENDLESS, RUNNING, WAITING, wait_metric
-from harness import DEADLINE_S, Cluster, free_port, serve, wait_for
-from prometheus import ALERTS, JOB, PROGRAMS, PROJECT, prometheus
+from harness import DEADLINE_S, PROJECT, Cluster, free_port, serve, wait_for
+from prometheus import ALERTS, JOB, PROGRAMS, prometheus
 from workloads import tokens
 
 GRAFANA = json.loads((PROJECT / "deploy/monitoring/grafana.json").read_text())
