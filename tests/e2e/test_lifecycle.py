@@ -170,7 +170,7 @@ def test_another_model_is_refused_by_what_differs(
         ("--quantization", "(quantization: FP8, converted with a scale for each channel here, "),
     ],
 )
-def test_a10_other_number_formats_are_refused_by_name(model, expected, flag, complaint):
+def test_other_number_formats_are_refused_by_name(model, expected, flag, complaint):
     with trio(model) as cluster:
         for newcomer in "prefilld", "decoded":
             joining = ["--router", cluster.join_address, "--threads", 1]

@@ -35,7 +35,7 @@ def check_split(server, text, **fields):
     assert create(server, max_tokens=before_end, **fields).choices[0].message.content is None
 
 
-def test_c3_whether_or_not_the_prompt_opens_the_reasoning(r1, qwen3):
+def test_whether_or_not_the_prompt_opens_the_reasoning(r1, qwen3):
     for server in r1, qwen3:
         check_split(server, "<think>a</think>b")
         check_split(server, "a</think>b", **OPENED)
@@ -45,7 +45,7 @@ def test_c3_whether_or_not_the_prompt_opens_the_reasoning(r1, qwen3):
     assert ask(qwen3) == Said("a")
 
 
-def test_c3_old_and_new_r1_templates(tmp_path):
+def test_old_and_new_r1_templates(tmp_path):
     model = write_published("deepseek-ai--DeepSeek-R1", tmp_path)
     cases = [("R1.first", "<think>", "<｜Assistant｜>"), ("R1", "", "<｜Assistant｜><think>\n")]
     for name, opening, prompt_end in cases:
@@ -56,7 +56,7 @@ def test_c3_old_and_new_r1_templates(tmp_path):
             assert server.prompt().endswith(prompt_end)
 
 
-def test_c3_and_c4_on_qwen3(tmp_path):
+def test_qwen3s_own_tokens_and_template(tmp_path):
     model = write_published("Qwen--Qwen3-0.6B", tmp_path)
     with scripted(model, "--reasoning-parser", "qwen3") as server:
         check_split(server, "<think>a</think>b")
@@ -67,7 +67,7 @@ def test_c3_and_c4_on_qwen3(tmp_path):
             assert "<think>\na\n</think>\n\nb<|im_end|>" in server.prompt()
 
 
-def test_c4_both_names_go_out_and_either_comes_back(r1):
+def test_both_names_go_out_and_either_comes_back(r1):
     r1.say("a</think>b")
     message = r1.chat(messages=HELLO)["choices"][0]["message"]
     assert message["reasoning"] == message["reasoning_content"] == "a"

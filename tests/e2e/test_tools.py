@@ -52,7 +52,7 @@ def plain(talker):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_c5_two_calls_split_at_every_byte(servers, style):
+def test_two_calls_split_at_every_byte(servers, style):
     server, text = servers[style], written(style, TWO)
     for script in text, text.encode():
         server.say(script)
@@ -69,7 +69,7 @@ def test_c5_two_calls_split_at_every_byte(servers, style):
         ("llama3_json", "meta-llama--Llama-3.2-Vision"),
     ],
 )
-def test_c5_in_the_publishers_tokens(tmp_path, style, name):
+def test_calls_in_the_publishers_tokens(tmp_path, style, name):
     options = *flags(style)[:3], "--chat-template", "{{ 0 }}"
     with scripted(write_published(name, tmp_path), *options) as server:
         server.say(written(style, TWO))
@@ -84,7 +84,7 @@ def test_arguments_are_streamed_as_they_come(hermes):
 
 
 @pytest.mark.parametrize("style", ["hermes", "llama3_json"])
-def test_c6_a_call_is_whole_only_when_the_model_has_ended(servers, style):
+def test_a_call_is_whole_only_when_the_model_has_ended(servers, style):
     server, text = servers[style], written(style, TWO[:1])
     server.say(text)
     count, cut = len(server.encode(text)), set()
@@ -99,7 +99,7 @@ def test_c6_a_call_is_whole_only_when_the_model_has_ended(servers, style):
         assert said == Said(calls=TWO[:1], finish="tool_calls")
 
 
-def test_c6_nor_when_a_stop_cuts_its_arguments(hermes):
+def test_a_call_is_not_whole_when_a_stop_cuts_its_arguments(hermes):
     hermes.say(written("hermes", TWO))
     assert ask(hermes, tools=TOOLS, stop="12") == Said(calls=[("f", '{"n":')])
     assert ask(hermes, tools=TOOLS, stop="</tool") == Said(calls=TWO[:1], finish="tool_calls")
@@ -153,7 +153,7 @@ def next_turn(server, **fields):
     return server.prompt()
 
 
-def test_c7_the_turn_after_a_call(plain):
+def test_the_turn_after_a_call(plain):
     assert next_turn(plain) == (
         "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
         '<tool_call>{"name": "g", "arguments": {"s": "é"}}</tool_call><|im_end|>\n'
@@ -191,7 +191,7 @@ GOLDEN = {
 
 
 @pytest.mark.parametrize("name", GOLDEN)
-def test_c7_on_the_publishers_templates(talker, name):
+def test_the_turn_after_a_call_in_the_publishers_templates(talker, name):
     template = publishers_files("templates", f"{name}.jinja")
     with scripted(talker, "--chat-template", template) as server:
         assert next_turn(server, chat_template_kwargs={"date_string": "now"}) == GOLDEN[name]
