@@ -15,6 +15,7 @@ import re
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -136,6 +137,20 @@ class Process:
             return self.popen.returncode
         finally:
             print(self.log[-6000:], end="")
+
+
+@contextmanager
+def piped(program, *args, **options):
+    """A Popen whose output is read as it comes. It is killed at the deadline, which ends a read."""
+    words = [BIN / program, *map(str, args)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **options) as process:
+        killer = threading.Timer(DEADLINE_S, process.kill)
+        killer.start()
+        try:
+            yield process
+        finally:
+            killer.cancel()
+            process.kill()
 
 
 def wait_log(process, text):

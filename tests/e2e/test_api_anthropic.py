@@ -260,7 +260,8 @@ def test_every_refusal_has_anthropics_shape(long_model):
         server.headers["x-api-key"] = "k"
         for path in (MESSAGES, COUNT_TOKENS):
             assert kind(server.post(path, b"{"), 400) == "invalid_request_error"
-            assert kind(server.post(path, ASK, {"Content-Type": "text/plain"}), 400)
+            mistyped = server.post(path, ASK, {"Content-Type": "text/plain"})
+            assert kind(mistyped, 400) == "invalid_request_error"
             assert kind(server.post(path, ASK | {"model": "other"}), 404) == "not_found_error"
             assert kind(server.get(path), 405) == "invalid_request_error"
         assert (

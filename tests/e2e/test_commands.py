@@ -19,6 +19,7 @@ from harness import (
     children,
     core_of,
     flag_value,
+    piped,
     run,
     serve,
     wait_for,
@@ -279,20 +280,12 @@ def test_no_worker_outlives_serve(tiny_model, number):
 @pytest.mark.parametrize("moment", ["listening on", "workers join at", "startup complete"])
 def test_ctrl_c_is_a_clean_exit(tiny_model, moment):
     """A terminal signals the whole process group."""
-    with subprocess.Popen(
-        [BIN / "baton", "serve", tiny_model, "--port", "0"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        try:
-            assert any(moment in line for line in process.stdout)
-            os.killpg(process.pid, signal.SIGINT)
-            assert process.wait(DEADLINE_S) == 0
-            assert not re.search("error:|again", process.stdout.read())
-        finally:
-            process.kill()
+    how = {"stderr": subprocess.STDOUT, "start_new_session": True}
+    with piped("baton", "serve", tiny_model, "--port", 0, **how) as process:
+        assert any(moment in line for line in process.stdout)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 0
+        assert not re.search("error:|again", process.stdout.read())
 
 
 @pytest.mark.parametrize("command", ["serve --port 0", "pull"])

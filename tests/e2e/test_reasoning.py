@@ -105,7 +105,8 @@ def test_reasoning_can_be_hidden_and_stopped(r1):
     assert ask(r1, include_reasoning=False) == Said("b")
     assert ask(r1, stop=["</think>c", "a<x"]) == SPLIT
     assert ask(r1, stop="think>") == Said("", "a</")
-    assert refusal(r1.post(CHAT, {"messages": HELLO, "include_reasoning": 0}))["param"]
+    error = refusal(r1.post(CHAT, {"messages": HELLO, "include_reasoning": 0}))
+    assert error["param"] == "include_reasoning"
 
 
 def test_each_choice_is_parsed_apart(qwen3):

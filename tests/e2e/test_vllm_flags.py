@@ -3,19 +3,17 @@
 import json
 import re
 import shutil
-import subprocess
 
 import flag_reference
 import pytest
 from api import HELLO, rendered
 from checkpoints import AB, write_checkpoint, write_tokenizer
 from harness import (
-    BIN,
-    DEADLINE_S,
     Cluster,
     arguments_of,
     children,
     flag_value,
+    piped,
     publishers_files,
     run,
     serve,
@@ -98,14 +96,10 @@ def test_a_publishers_mixture_chats_and_stops(tmp_path, config, tokenizer, parse
 
 def test_the_lines_that_scripts_wait_for_are_on_standard_output(tiny_model):
     flags = ["--port=0", "-dp", "2", "--prefill=0", "--num-gpu-blocks-override=364"]
-    with subprocess.Popen(
-        [BIN / "baton", "serve", tiny_model, *flags], stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            lines = [process.stdout.readline() for _ in range(3)]
-        finally:
-            process.terminate()
-            process.communicate(timeout=DEADLINE_S)
+    with piped("baton", "serve", tiny_model, *flags) as process:
+        lines = [process.stdout.readline() for _ in range(3)]
+        process.terminate()
+        process.communicate()
     assert lines == [
         "KV cache size: 93,184 tokens\n",
         "Maximum concurrency for 4,096 tokens per request: 22.75x\n",
