@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from emulated import gpu_server
 from harness import SMOLLM2_135M, SMOLLM2_360M, pull, serve
+from marks import long
 from reference.cases import (
     CASES,
     EXPECTED,
@@ -148,7 +149,7 @@ def test_fp8_inputs_cost_what_they_cost_transformers(tmp_path, name, card):
     assert np.median(steps) < 1.4 * theirs[0]
 
 
-@pytest.mark.parametrize("name", [SMOLLM2_135M, pytest.param(SMOLLM2_360M, marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", [SMOLLM2_135M, long(SMOLLM2_360M)])
 def test_real_model(name):
     with serve(name, "--split", "always") as server:
         server.wait_ready(pairs=1)

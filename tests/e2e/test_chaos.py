@@ -17,6 +17,7 @@ from api import KV_FAILURES, RESUMED, joined
 from checkpoints import write_checkpoint
 from harness import DEADLINE_S, Cluster, Process, wait_for
 from hosts import Host, switched_hosts
+from marks import long
 from workloads import SAMPLINGS, plain_server, tokens
 
 PATIENCE_S = 4  # For so long a router bears with a silent worker.
@@ -234,7 +235,7 @@ def settle(lab, traffic):
     ("request_count", "faults", "longest_s"),
     [
         pytest.param(160, EACH_KIND, 0.6, id="short"),
-        pytest.param(2000, EVERY_FAULT * 4, 3.0, id="long", marks=pytest.mark.long),
+        long(2000, EVERY_FAULT * 4, 3.0, id="long"),
     ],
 )
 def test_no_answer_changes(tmp_path, key, request_count, faults, longest_s):

@@ -17,6 +17,7 @@ from api import (
     wait_metric,
 )
 from harness import ANSWER, Cluster, wait_for
+from marks import long
 from relay import FRAME, Relay
 from workloads import SAMPLINGS, at_once, in_turn, moving, requests, under_load
 
@@ -131,7 +132,7 @@ def test_a_hand_off_that_is_under_way_is_completed(model, expected, leaver):
         assert cluster.metric(RESUMED) == cluster.metric("baton_kv_transfer_failures_total") == 0
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [2, long(20)])
 @pytest.mark.parametrize(
     ("count", "timeout_s"),
     [

@@ -7,6 +7,7 @@ import pytest
 from chats import create, tool, whole
 from checkpoints import IM_END, make_config, make_tensors, write_checkpoint, write_weights
 from harness import serve
+from marks import long
 from scripted import END_THINK, TOOL_CALL, write_talker
 
 
@@ -114,7 +115,7 @@ def test_a_strict_tool_fits_when_the_model_chooses_to_call_it(hermes):
 
 @pytest.mark.parametrize(
     "style",
-    [None, "deepseek_v3", pytest.param("deepseek_v31", marks=pytest.mark.long), "llama3_json"],
+    [None, "deepseek_v3", long("deepseek_v31"), "llama3_json"],
 )
 def test_in_each_other_syntax(talker, style):
     with serve(talker, "--split", "always", *([*AUTO, style] if style else [])) as server:

@@ -12,6 +12,7 @@ import pytest
 from checkpoints import DENSE_FAMILIES, IM_END, write_checkpoint
 from emulated import PAGE, SHAPE, assert_near, gpu_server
 from harness import SMOLLM2_135M, pull, wait_for
+from marks import long
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens
 
 LENGTHS = [1, PAGE, PAGE + 1, 3 * PAGE + 5]
@@ -59,7 +60,7 @@ def test_split_is_near_unsplit_and_the_cpu(split, unsplit, cpu):
 
 @pytest.mark.parametrize(
     "transport",
-    ["ucx", *(pytest.param(name, marks=pytest.mark.long) for name in ("tcp", "shm", "fabric"))],
+    ["ucx", *(long(name) for name in ("tcp", "shm", "fabric"))],
 )
 def test_kv_moves_between_gpus_over_each_transport(model, cpu, transport):
     flags = ["--split", "always", "--kv-transport", transport]

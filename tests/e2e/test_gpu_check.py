@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from emulated import EMULATED_BIN, showing
 from harness import DEADLINE_S, wait_for
+from marks import long
 
 PACKED = EMULATED_BIN.parents[1] / "gpu-check"
 PASSES = "echo '[  PASSED  ] 2 test(s).'"
@@ -114,9 +115,7 @@ def test_a_tuned_kernel_that_is_switched_off_fails(folder, step):
     assert "a tuned kernel was switched off" in folder.report
 
 
-@pytest.mark.parametrize(
-    "step", ["split-llama", pytest.param("split-deepseek-fp8", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("step", ["split-llama", long("split-deepseek-fp8")])
 def test_other_answers_from_the_card_fail(folder, step):
     write_script(
         folder.path / "bin/baton",

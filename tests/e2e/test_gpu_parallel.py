@@ -8,6 +8,7 @@ import pytest
 from checkpoints import write_checkpoint
 from emulated import EMULATED_BIN, LIMITS, PAGE, SHAPE, assert_near, gpu_server, showing
 from harness import Cluster, children, run
+from marks import long
 from quantized import Awq
 from shapes import Shape
 from workloads import at_once, moving, plain_server, requests
@@ -23,10 +24,6 @@ MODELS = {
 }
 PLAIN = {"env": {"BATON_CUDA": "plain"}}  # Starts sooner, with no tuned kernel to check.
 EAGER = {"flags": ["--enforce-eager"]}
-
-
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 @pytest.mark.parametrize(

@@ -26,10 +26,9 @@ from harness import (
     wait_log,
 )
 from hosts import switched_hosts, two_hosts
+from marks import long
 from procfs import has_ended
 from workloads import SAMPLINGS, plain_server, tokens
-
-long = pytest.mark.long
 
 SAMPLED = ANSWER | ENDLESS | SAMPLINGS[1]
 OPTIONS = {"max_position_embeddings": 1 << 17, "num_hidden_layers": 4}
@@ -138,7 +137,7 @@ def test_each_rank_needs_a_gpu(model):
 # A rank's part of its host
 
 
-@long
+@pytest.mark.long
 @pytest.mark.parametrize(("env", "gpus"), [({}, "12"), ({"BATON_SHARE_GPU": "1"}, "11")])
 def test_ranks_take_the_gpus_from_the_one_given(tmp_path, env, gpus):
     cards = ["A100", "T4", "L4"]
@@ -202,7 +201,7 @@ def test_hosts_that_do_not_belong_are_refused_and_harm_nobody(model, plain):
         assert (first.wait(), second.wait()) == (0, 0)
 
 
-@long
+@pytest.mark.long
 def test_a_host_with_another_key_is_named_in_both_logs(model, key):
     with Cluster(model) as cluster:
         group = Group(cluster, "-pp", 2)
@@ -215,7 +214,7 @@ def test_a_host_with_another_key_is_named_in_both_logs(model, key):
     ("change", "reason"),
     [
         ({"seed": 1}, "--node-rank 1 has other weights than --node-rank 0"),
-        pytest.param({"rope_theta": 77}, "rank 1 on host 1 differs in rope_theta", marks=long),
+        long({"rope_theta": 77}, "rank 1 on host 1 differs in rope_theta"),
         (None, r"^rank 1 on host 1 \(.*\) failed: .*safetensors"),
     ],
     ids=["weights", "config", "no weights"],
@@ -239,7 +238,7 @@ def test_a_host_that_never_comes_is_named(model):
         assert "rank 0 on host 0 did not answer" in story_of(orphan)
 
 
-@long
+@pytest.mark.long
 def test_a_name_is_waited_for_and_followed_and_the_cost_of_the_link_is_told(model, key, tmp_path):
     names = tmp_path / "names"
     names.write_text("")
@@ -266,7 +265,7 @@ def test_a_name_is_waited_for_and_followed_and_the_cost_of_the_link_is_told(mode
 # Ending
 
 
-@pytest.mark.parametrize("rank", [pytest.param(0, marks=long), 2, pytest.param(3, marks=long)])
+@pytest.mark.parametrize("rank", [long(0), 2, long(3)])
 def test_sigterm_to_any_rank_drains_the_worker(model, rank):
     with running(model, *SQUARE, "--shutdown-timeout", 1000) as (cluster, commands, ranks):
         with closing(cluster.stream(**ENDLESS)) as stream:
@@ -280,7 +279,7 @@ def test_sigterm_to_any_rank_drains_the_worker(model, rank):
         assert not errors_of(commands[0]) + errors_of(commands[1])
 
 
-@long
+@pytest.mark.long
 def test_only_a_second_signal_to_one_rank_cuts_a_drain_short(model):
     with (
         running(model, *SQUARE, "--shutdown-timeout", 1000) as (cluster, commands, ranks),
@@ -299,7 +298,7 @@ def assert_named(story, ranks, rank):
     assert re.search(rf"rank {rank} on host {rank // 2} \([^()]*, pid {ranks[rank].pid}\)", story)
 
 
-@pytest.mark.parametrize("rank", [*(pytest.param(rank, marks=long) for rank in range(3)), 3])
+@pytest.mark.parametrize("rank", [*(long(rank) for rank in range(3)), 3])
 def test_a_rank_that_is_killed_is_named_and_its_stream_goes_on(model, plain, rank):
     with (
         running(model, *STAGES) as (cluster, commands, ranks),
@@ -315,7 +314,7 @@ def test_a_rank_that_is_killed_is_named_and_its_stream_goes_on(model, plain, ran
         assert_goes_on(stream, SAMPLED, cluster, plain)
 
 
-@long
+@pytest.mark.long
 @pytest.mark.parametrize("is_busy", [False, True])
 @pytest.mark.parametrize("rank", range(4))
 def test_a_rank_that_is_stopped_is_named(model, rank, is_busy):
@@ -331,7 +330,7 @@ def test_a_rank_that_is_stopped_is_named(model, rank, is_busy):
             assert ranks[rank].wait() == 1
 
 
-@long
+@pytest.mark.long
 @pytest.mark.parametrize("rank", range(4))
 def test_a_rank_that_is_stuck_is_named_and_not_those_that_wait_for_it(model, rank):
     with running(model, *SQUARE, "--stall-timeout", 1) as (cluster, commands, ranks):
@@ -342,7 +341,7 @@ def test_a_rank_that_is_stuck_is_named_and_not_those_that_wait_for_it(model, ran
         assert "a step has made no progress for 1 s" in story
 
 
-@long
+@pytest.mark.long
 def test_a_step_in_which_every_rank_waits_ends_the_worker(model):
     with running(model, "-pp", 2, "--stall-timeout", 3) as (cluster, (last, first), _):
         with ExitStack() as stack:
@@ -355,7 +354,7 @@ def test_a_step_in_which_every_rank_waits_ends_the_worker(model):
         assert "each rank in it waits for another (rank 0 on host 0)" in story_of(last, first)
 
 
-@long
+@pytest.mark.long
 def test_a_rank_whose_loop_is_stuck_is_named(model):
     with running(model, *SQUARE, "--stall-timeout", 1) as (_, commands, ranks):
         with frozen(ranks[3], thread=ranks[3].pid):
@@ -365,7 +364,7 @@ def test_a_rank_whose_loop_is_stuck_is_named(model):
         assert "has been silent" in story
 
 
-@long
+@pytest.mark.long
 def test_a_rank_that_is_stuck_in_loading_is_named(model):
     with Cluster(model) as cluster:
         group = Group(cluster, "-pp", 2, "--join-timeout", 3)
@@ -379,7 +378,7 @@ def test_a_rank_that_is_stuck_in_loading_is_named(model):
         )
 
 
-@long
+@pytest.mark.long
 def test_ranks_that_are_all_stuck_in_loading_end_the_worker(model):
     with Cluster(model) as cluster:
         group = Group(cluster, "-pp", 2, "--join-timeout", 4)
@@ -395,7 +394,7 @@ def test_ranks_that_are_all_stuck_in_loading_end_the_worker(model):
         assert "no progress in loading for 4 s" in story_of(first, second)
 
 
-@long
+@pytest.mark.long
 def test_a_slow_stage_is_not_stuck(tmp_path):
     """With the plain kernels, the first stage takes minutes over this step."""
     length = 50_000
@@ -412,7 +411,7 @@ def test_a_slow_stage_is_not_stuck(tmp_path):
             assert cluster.metric("vllm:generation_tokens_total") == 0
 
 
-@long
+@pytest.mark.long
 def test_hosts_that_are_cut_off_name_each_other(model, key):
     with switched_hosts(1) as (switch, [far]), switch, Cluster(model) as cluster:
         cluster.start_router(*key)

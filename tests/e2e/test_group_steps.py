@@ -4,6 +4,7 @@ import pytest
 from api import refusal
 from checkpoints import write_checkpoint
 from harness import serve
+from marks import long
 from shapes import Shape
 from workloads import at_once, in_turn, plain_server, requests
 
@@ -17,7 +18,7 @@ CROWD = {"prompt": [[token] for token in range(6)], "max_tokens": 80, "ignore_eo
 CROWD |= {"temperature": 0, "logprobs": 1}
 
 
-@pytest.mark.parametrize("stages", [3, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.parametrize("stages", [3, long(2)])
 def test_a_pipeline_that_is_short_of_pages_gives_a_single_ranks_bits(tmp_path, stages):
     model = write_checkpoint(tmp_path, num_hidden_layers=3)
     with plain_server(model, "--prefill", 0) as single:

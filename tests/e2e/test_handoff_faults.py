@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from api import KV_BYTES, KV_FAILURES
 from harness import DEADLINE_S, TRANSPORTS, Cluster, serve, wait_for
+from marks import long
 from relay import DATA, FRAME, HEARTBEAT, NOTE, PROVED, Relay, flip
 
 # Prompts of one length, so that the frames of one fit the grant of another.
@@ -158,13 +159,13 @@ holding = pytest.mark.parametrize(
     [
         pytest.param("tcp", DATA, {}, id="tcp bytes"),
         *(pytest.param(name, FRAME, {}, id=f"{name} label") for name in TRANSPORTS),
-        pytest.param("ucx", FRAME, {"UCX_TLS": "tcp"}, id="ucx-tcp label", marks=pytest.mark.long),
+        long("ucx", FRAME, {"UCX_TLS": "tcp"}, id="ucx-tcp label"),
     ],
 )
 
 
 @holding
-@pytest.mark.parametrize("held", [pytest.param(1, marks=pytest.mark.long), 4])
+@pytest.mark.parametrize("held", [long(1), 4])
 def test_bytes_that_come_after_a_cancel_miss_the_next_request(relayed, transport, kind, held):
     with relayed(transport) as cluster, ThreadPoolExecutor() as pool:
         wait_held = cluster.relay.hold(kind, held)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 from checkpoints import write_checkpoint
 from harness import TRANSPORTS, Cluster, free_port, run, wait_for
+from marks import long
 from workloads import in_turn, requests, under_load
 
 PROGRAMS = ("router", "prefilld", "decoded")
@@ -88,7 +89,7 @@ def trio(model, transport="auto"):
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
-@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [2, long(20)])
 def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds, transport):
     allowed = {"prefilld": (), "decoded": (503,), "router": (None, 503)}
     with trio(model, transport) as cluster:
@@ -110,7 +111,7 @@ def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds
     ("order", "gap_s"),
     [
         *(pytest.param(order, 0, id="-".join(order)) for order in itertools.permutations(PROGRAMS)),
-        pytest.param(("prefilld", "router", "decoded"), 20, marks=pytest.mark.long, id="slowly"),
+        long(("prefilld", "router", "decoded"), 20, id="slowly"),
     ],
 )
 def test_any_start_order_gives_503_and_then_200(model, expected, order, gap_s):

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from api import COMPLETIONS, ENDLESS, FINISHED, RUNNING, WAITING, wait_metric
 from harness import serve
+from marks import long
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens
 
 PLACES, QUEUE = 2, 3
@@ -27,9 +28,7 @@ def try_once(server, name, patience_s):
     return response.status
 
 
-@pytest.mark.parametrize(
-    ("rounds", "patience_s"), [(4, 0.25), pytest.param(30, 1, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("rounds", "patience_s"), [(4, 0.25), long(30, 1)])
 def test_ten_times_the_capacity_is_refused_at_the_door(long_model, rounds, patience_s):
     flags = ["--split", "always", "--max-num-seqs", PLACES, "--max-num-queued-reqs", QUEUE]
     with serve(long_model, *flags) as server, ThreadPoolExecutor(CLIENTS) as pool:

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 from checkpoints import write_checkpoint
 from harness import serve
+from marks import long, some_quick
 from quantized import Awq, Fp8Blocks, Fp8Tensors
 from shapes import LIMITS, Shape, answers_of, assert_like, assert_split
 from workloads import plain_server
@@ -66,11 +67,6 @@ def check(judge, prefill, decode, *flags, value_bytes=2):
         assert_like(judge, assert_split(server, value_bytes), prefill, decode)
 
 
-def some_quick(cases, quick):
-    assert set(quick) <= set(cases)
-    return [pytest.param(*case, marks=[] if case in quick else pytest.mark.long) for case in cases]
-
-
 SHAPES = [Shape(tensor, pipeline) for tensor in (1, 2, 4) for pipeline in (1, 2)]
 QUICK = [
     ("grouped", Shape(1, 2), Shape(1, 2)),
@@ -122,7 +118,7 @@ def test_weights_and_kv_that_are_rounded_to_fp8(single, name):
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("latent", Shape(2, experts=True)), pytest.param("grouped", Shape(4), marks=pytest.mark.long)],
+    [("latent", Shape(2, experts=True)), long("grouped", Shape(4))],
     ids=str,
 )
 def test_a_tensor_shape_repeats_whatever_its_stages_and_links(single, name, shape):

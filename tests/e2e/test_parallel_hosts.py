@@ -6,6 +6,7 @@ import pytest
 from checkpoints import write_checkpoint
 from harness import Cluster, serve
 from hosts import two_hosts
+from marks import long
 from quantized import Awq, Fp8Blocks
 from shapes import LIMITS, Shape, answers_of, assert_like, assert_split
 from workloads import plain_server
@@ -37,10 +38,6 @@ def deployed(tmp_path, family, options):
         Cluster(model) as cluster,
     ):
         yield single, cluster, near, far, ["--cluster-key-file", key]
-
-
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 @pytest.mark.parametrize(

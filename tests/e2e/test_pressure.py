@@ -13,6 +13,7 @@ from api import ENDLESS
 from checkpoints import write_checkpoint
 from control_relay import ADMITTED, TOKEN, ControlRelay
 from harness import TRANSPORTS, Cluster, serve, wait_for
+from marks import long
 from relay import FRAME, Relay
 from workloads import at_once, in_turn, moving, requests, tokens
 
@@ -131,7 +132,7 @@ def assert_the_whole_pool_is_usable(server, plain, page_count):
     ("transport", "count"),
     [
         *((name, 200 if name == "tcp" else 60) for name in TRANSPORTS),
-        *(pytest.param(name, 1000, marks=pytest.mark.long) for name in TRANSPORTS),
+        *(long(name, 1000) for name in TRANSPORTS),
     ],
 )
 def test_clients_that_leave_hold_no_page(tiny_model, plain, transport, count):
@@ -179,9 +180,7 @@ def test_clients_that_leave_while_queued_or_awaiting_kv(tiny_model, plain):
         assert_the_whole_pool_is_usable(cluster, plain, 40)
 
 
-@pytest.mark.parametrize(
-    ("length", "request_count"), [(2048, 200), pytest.param(8192, 10_000, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("length", "request_count"), [(2048, 200), long(8192, 10_000)])
 def test_scattered_pages_need_no_more_frames(tmp_path, length, request_count):
     chunk, layer_count = 512, 2
     model = write_checkpoint(tmp_path, max_position_embeddings=2 * length)

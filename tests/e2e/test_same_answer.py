@@ -9,6 +9,7 @@ import pytest
 from api import CHAT, COMPLETIONS, HELLO, both_ways
 from checkpoints import DENSE_FAMILIES, IM_END, REAL_LATENT, write_checkpoint
 from harness import SMOLLM2_135M, Cluster, children, flag_value, pull, serve, wait_for
+from marks import long, some_quick
 from reference.cases import CASES, PLAIN_CASES
 from workloads import at_once, in_turn, moving, plain_server, requests, tokens, under_load
 
@@ -152,11 +153,7 @@ BRIEF += ["fp8-kv", "fp8-kv-latent"]
 
 @pytest.fixture(
     scope="module",
-    params=[
-        pytest.param(name, marks=() if name in BRIEF else pytest.mark.long)
-        for name in CASES
-        if name not in PLAIN_CASES
-    ],
+    params=some_quick([name for name in CASES if name not in PLAIN_CASES], BRIEF),
 )
 def variant(request, tmp_path_factory):
     """A case, its checkpoint, a batch and its plain answers. Near ties in routing are welcome."""
@@ -322,7 +319,7 @@ def test_scoring_an_output_gives_the_bits_that_it_was_drawn_with(split):
     ("lengths", "max_tokens"),
     [
         pytest.param([2, 33, 70, 140], 6, id="brief"),
-        pytest.param(BATCH_LENGTHS, 32, id="full", marks=pytest.mark.long),
+        long(BATCH_LENGTHS, 32, id="full"),
     ],
 )
 def test_a_real_model(lengths, max_tokens):

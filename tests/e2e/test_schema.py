@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
+from marks import long
 from pydantic import BaseModel, Field
 from schema_driver import FORMATS, ask, ask_each, assert_fit
 from schemas import models
@@ -177,7 +178,7 @@ def some_schema(dice, depth=0):
     return {name: makers[name]() for name in dice.sample(names, dice.randint(1, 4))}
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(10000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [600, long(10000)])
 def test_random_schemas_allow_nothing_that_does_not_fit(count):
     dice, questions = random.Random(count), []
     for _ in range(count):

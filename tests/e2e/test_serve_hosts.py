@@ -12,6 +12,7 @@ from checkpoints import write_checkpoint
 from emulated import EMULATED_BIN, showing
 from harness import Cluster, children, flag_value, free_port, run, wait_for, wait_log
 from hosts import two_hosts
+from marks import long
 
 PROMPT = "one two three " * 4
 
@@ -146,7 +147,7 @@ def test_a_failure_on_the_other_host_ends_both(model):
 
 @pytest.mark.parametrize(
     ("number", "words"),
-    [pytest.param(0, "--join-timeout", marks=pytest.mark.long), (1, "host 0 has not answered")],
+    [long(0, "--join-timeout"), (1, "host 0 has not answered")],
 )
 def test_a_host_does_not_wait_for_ever(model, number, words):
     with Hosts(model, "--join-timeout", 0.1) as hosts:

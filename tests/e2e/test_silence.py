@@ -11,6 +11,7 @@ import pytest
 from api import ENDLESS, RESUMED, assert_goes_on, busy_decoded
 from control_relay import TOKEN, ControlRelay
 from harness import ANSWER, TRANSPORTS, Cluster, wait_for
+from marks import long
 from relay import FRAME, Relay
 from workloads import SAMPLINGS, in_turn, moving, requests
 
@@ -20,7 +21,6 @@ BATCH = requests([100] * 4, "silence")
 TINY_POOL = ["--block-size", 16, "--num-gpu-blocks-override", 8, "--max-model-len", 128]
 HOUR_S = 3600
 PAST_EVERY_TIMEOUT_S = 8  # A router bears 4 s of silence, and a pair 5.
-long = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_a_stopped_decode_worker_loses_its_stream_and_joins_again(model, plain):
         cluster.wait_clean()
 
 
-@long
+@pytest.mark.long
 def test_a_stream_returns_to_the_worker_whose_link_was_cut(model, plain):
     with Cluster(model) as cluster, ControlRelay(cluster.join_address) as relay:
         cluster.start_router()
@@ -57,7 +57,7 @@ def test_a_stream_returns_to_the_worker_whose_link_was_cut(model, plain):
         cluster.wait_clean()
 
 
-@long
+@pytest.mark.long
 def test_a_stream_outlives_a_stopped_router(model, plain):
     with Cluster(model) as cluster:
         router = cluster.start_router()
@@ -88,9 +88,9 @@ def start_ahead(cluster, hours, start, *flags):
     ("transport", "hours", "more_s"),
     [
         pytest.param("shm", {"prefilld": 1, "decoded": 2}, 0, id="three clocks"),
-        *(pytest.param(name, {}, PAST_EVERY_TIMEOUT_S, id=name, marks=long) for name in TRANSPORTS),
+        *(long(name, {}, PAST_EVERY_TIMEOUT_S, id=name) for name in TRANSPORTS),
         *(
-            pytest.param("tcp", {name: 1}, PAST_EVERY_TIMEOUT_S, id=f"{name} ahead", marks=long)
+            long("tcp", {name: 1}, PAST_EVERY_TIMEOUT_S, id=f"{name} ahead")
             for name in ("router", "prefilld", "decoded")
         ),
     ],

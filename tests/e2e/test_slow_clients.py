@@ -19,6 +19,7 @@ from api import (
     wait_metric,
 )
 from harness import DEADLINE_S, Cluster, wait_for
+from marks import long
 from procfs import resident_bytes
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -122,7 +123,7 @@ def test_a_client_that_leaves_while_behind_cancels_its_request(server):
     server.wait_clean()
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [200, long(5000)])
 def test_many_streams_end_though_some_are_never_read(server, many_files, count):
     fields = GREEDY | {"prompt": "x", "max_tokens": 4}
     whole = server.complete(**fields)["choices"][0]

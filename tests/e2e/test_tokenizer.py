@@ -9,6 +9,7 @@ import pytest
 from api import COMPLETIONS, refusal
 from checkpoints import make_config, write_json, write_tokenizer
 from harness import SMOLLM2_135M, free_port, publishers_files, pull, router, run
+from marks import long
 from published import published_names, unpack_tokenizer
 from tokenizers import (
     AddedToken,
@@ -208,7 +209,7 @@ def test_a_tokenizer_that_cannot_be_used_stops_the_start(folder, damage, words):
     assert "tokenizer.json" in started.stderr and words in started.stderr
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(5000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [100, long(5000)])
 @pytest.mark.parametrize("name", published_names())
 def test_published_tokenizers(folder, name, count):
     unpack_tokenizer(name, folder)

@@ -7,6 +7,7 @@ import pytest
 from api import CHAT, HELLO, refusal
 from chats import Said, ask, create, openai_validator, sdk, tool
 from harness import publishers_files
+from marks import long
 from published import write_published
 from scripted import scripted
 
@@ -65,7 +66,7 @@ def test_two_calls_split_at_every_byte(servers, style):
     [
         ("hermes", "Qwen--Qwen2.5-0.5B-Instruct"),
         ("deepseek_v31", "deepseek-ai--DeepSeek-V3.1"),
-        pytest.param("deepseek_v3", "deepseek-ai--DeepSeek-R1", marks=pytest.mark.long),
+        long("deepseek_v3", "deepseek-ai--DeepSeek-R1"),
         ("llama3_json", "meta-llama--Llama-3.2-Vision"),
     ],
 )
