@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from emulated import gpu_server
 from harness import SMOLLM2_135M, SMOLLM2_360M, pull, serve
-from marks import long
+from marks import long, some_quick
 from reference.cases import (
     CASES,
     EXPECTED,
@@ -149,16 +149,25 @@ def test_fp8_inputs_cost_what_they_cost_transformers(tmp_path, name, card):
     assert np.median(steps) < 1.4 * theirs[0]
 
 
-@pytest.mark.parametrize("name", [SMOLLM2_135M, long(SMOLLM2_360M)])
-def test_real_model(name):
+@pytest.mark.parametrize(
+    ("name", "count"), [(SMOLLM2_135M, 3), long(SMOLLM2_135M, 4), long(SMOLLM2_360M, 4)]
+)
+def test_real_model(name, count):
+    """The fourth prompt takes most of the time."""
     with serve(name, "--split", "always") as server:
         server.wait_ready(pairs=1)
         prompts = passage_prompts(server.call("/tokenize", prompt=PASSAGE.read_text())["tokens"])
         assert fingerprint(prompts, pull(name)) == REFERENCE[name]["fingerprint"], STALE
-        assert compare(name, measure(server, prompts, REFERENCE[name]), ON_REAL_WEIGHTS)
+        errors = measure(server, prompts[:count], REFERENCE[name])
+        assert compare(f"{name}, {count} prompts", errors, ON_REAL_WEIGHTS)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+# One of each kind: in a dense model, in RoPE, in routing, in a format of weights and in the pool.
+QUICK_FAULTS = ["a dropped key bias", "theta off by 2%", "the routing bias in bf16"]
+QUICK_FAULTS += ["zeros in plain order", "KV not rounded to FP8"]
+
+
+@pytest.mark.parametrize("fault", some_quick(FAULTS, QUICK_FAULTS))
 def test_planted_fault_fails_the_comparison(tmp_path, fault):
     name, faulty = FAULTS[fault]
     errors = measure_case(faulty.write(tmp_path), faulty, prompts_of(name), REFERENCE[name])

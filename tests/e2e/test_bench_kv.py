@@ -14,6 +14,7 @@ from checkpoints import REAL_LATENT, make_config
 from emulated import EMULATED_BIN, showing
 from harness import BIN, Process, run, wait_for
 from hosts import two_hosts
+from marks import long
 from procfs import descendants, has_ended
 
 MIB = 1 << 20
@@ -169,7 +170,7 @@ def test_what_cannot_work_is_refused_with_the_reason(flags, status, words):
     assert_fails(kv(*flags.split()), status, words)
 
 
-@pytest.mark.parametrize("host", ["10.9.0.2", "0.0.0.0"])
+@pytest.mark.parametrize("host", [long("10.9.0.2"), "0.0.0.0"])
 def test_between_two_hosts_which_need_the_key(key, host):
     with two_hosts() as (near, far), far:
         assert_fails(kv("--listen", f"{host}:0"), 2, "--cluster-key-file")

@@ -17,6 +17,7 @@ from checkpoints import (
     write_weights,
 )
 from harness import free_port, publishers_files, run, serve
+from marks import some_quick
 from quantized import Awq, Fp8Blocks, Fp8Tensors
 from weight_files import Typed, write_safetensors
 
@@ -84,7 +85,7 @@ def check_every_tensor_is_needed(folder, family, quantization=None):
             assert_refused(folder, f"tensor {name}, which is missing")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", some_quick(FAMILIES, ["qwen2", "qwen3_moe", "deepseek_v3"]))
 def test_every_missing_tensor_is_named(tmp_path, family):
     check_every_tensor_is_needed(tmp_path, family)
 

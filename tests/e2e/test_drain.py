@@ -132,7 +132,7 @@ def test_a_hand_off_that_is_under_way_is_completed(model, expected, leaver):
         assert cluster.metric(RESUMED) == cluster.metric("baton_kv_transfer_failures_total") == 0
 
 
-@pytest.mark.parametrize("rounds", [2, long(20)])
+@pytest.mark.parametrize("rounds", [1, long(20)])
 @pytest.mark.parametrize(
     ("count", "timeout_s"),
     [

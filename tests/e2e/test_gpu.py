@@ -104,7 +104,7 @@ def leave_early(server, request):
     stream.close()
 
 
-@pytest.mark.parametrize("prefill_count", [0, 1])
+@pytest.mark.parametrize("prefill_count", [long(0), 1])
 def test_streams_stop_leave_and_are_preempted_together(model, cpu, prefill_count):
     flags = ["--prefill", prefill_count, "--split", "always", "--num-gpu-blocks-override", 7]
     lasting = requests([2, 3, 4, 5], "lasting", max_tokens=5 * PAGE)  # No two of them fit.
@@ -131,7 +131,7 @@ def test_streams_stop_leave_and_are_preempted_together(model, cpu, prefill_count
     "limits",
     [
         "--max-num-seqs 1 --max-num-batched-tokens 1 --num-gpu-blocks-override 3",
-        "--max-num-batched-tokens 3",
+        long("--max-num-batched-tokens 3"),
     ],
 )
 def test_the_narrowest_limits_only_slow_it(model, cpu, limits):

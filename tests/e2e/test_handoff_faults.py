@@ -153,18 +153,16 @@ def test_pages_are_not_used_without_a_commit(relayed):
         cluster.wait_clean()
 
 
-# Where the relay cannot see the bytes, they lie in the ring while it holds their label.
-holding = pytest.mark.parametrize(
-    ("transport", "kind", "env"),
-    [
-        pytest.param("tcp", DATA, {}, id="tcp bytes"),
-        *(pytest.param(name, FRAME, {}, id=f"{name} label") for name in TRANSPORTS),
-        long("ucx", FRAME, {"UCX_TLS": "tcp"}, id="ucx-tcp label"),
-    ],
-)
+def holding(*quick):
+    """Where the relay cannot see the bytes, they lie in the ring while it holds their label."""
+    cases = [pytest.param("tcp", DATA, {}, id="tcp bytes")]
+    for name in TRANSPORTS:
+        cases.append((pytest.param if name in quick else long)(name, FRAME, {}, id=f"{name} label"))
+    cases.append(long("ucx", FRAME, {"UCX_TLS": "tcp"}, id="ucx-tcp label"))
+    return pytest.mark.parametrize(("transport", "kind", "env"), cases)
 
 
-@holding
+@holding(*TRANSPORTS)
 @pytest.mark.parametrize("held", [long(1), 4])
 def test_bytes_that_come_after_a_cancel_miss_the_next_request(relayed, transport, kind, held):
     with relayed(transport) as cluster, ThreadPoolExecutor() as pool:
@@ -183,7 +181,7 @@ def test_bytes_that_come_after_a_cancel_miss_the_next_request(relayed, transport
         cluster.wait_clean()
 
 
-@holding
+@holding("shm")
 def test_bytes_that_come_after_the_timeout_miss_the_next_request(relayed, transport, kind):
     with relayed(transport, "--kv-transfer-timeout", 0.3) as cluster:
         cluster.relay.hold(kind, 2)
@@ -200,7 +198,7 @@ def test_bytes_that_come_after_the_timeout_miss_the_next_request(relayed, transp
 
 
 @pytest.mark.long
-@holding
+@holding()
 def test_bytes_held_until_the_pair_breaks(relayed, transport, kind):
     with relayed(transport) as cluster:
         cluster.relay.hold(kind, 2)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from checkpoints import write_checkpoint
 from harness import TRANSPORTS, Cluster, free_port, run, wait_for
-from marks import long
+from marks import long, some_quick
 from workloads import in_turn, requests, under_load
 
 PROGRAMS = ("router", "prefilld", "decoded")
@@ -88,7 +88,7 @@ def trio(model, transport="auto"):
         yield cluster
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("transport", some_quick(TRANSPORTS, ["tcp", "ucx"]))
 @pytest.mark.parametrize("rounds", [2, long(20)])
 def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds, transport):
     allowed = {"prefilld": (), "decoded": (503,), "router": (None, 503)}
@@ -199,7 +199,7 @@ def test_one_model_in_two_folders_is_accepted(model, expected, tmp_path):
         cluster.assert_splits(expected)
 
 
-@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", "SIGSTOP"])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", long("SIGSTOP")])
 def test_the_server_answers_without_prefilld(model, expected, how):
     with trio(model) as cluster:
         prefilld = cluster.current["prefilld"]

@@ -128,13 +128,8 @@ def assert_the_whole_pool_is_usable(server, plain, page_count):
     server.wait_clean()
 
 
-@pytest.mark.parametrize(
-    ("transport", "count"),
-    [
-        *((name, 200 if name == "tcp" else 60) for name in TRANSPORTS),
-        *(long(name, 1000) for name in TRANSPORTS),
-    ],
-)
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("count", [60, long(1000)])
 def test_clients_that_leave_hold_no_page(tiny_model, plain, transport, count):
     flags = [*pool_of(200), "--max-num-batched-tokens", 256, "--kv-transport", transport]
     with Relay() as relay, Cluster(tiny_model) as cluster, ThreadPoolExecutor(16) as pool:

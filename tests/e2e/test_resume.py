@@ -24,6 +24,7 @@ from api import (
 from checkpoints import AB, CD, EF
 from control_relay import SCORE, TOKEN
 from harness import ANSWER, Cluster, wait_for
+from marks import long
 from mortals import POISON, POOL, content, mortals
 from relay import FRAME, Relay
 from workloads import SAMPLINGS, at_once, in_turn, moving, plain_server, requests, tokens
@@ -131,7 +132,7 @@ def test_every_request_of_a_batch_goes_on(cluster, plain):
 @pytest.mark.parametrize(
     "numbers",
     [
-        pytest.param([1], id="two in a row"),
+        long([1], id="two in a row"),
         pytest.param([1, 2, 1, 2], id="a token after every two"),
     ],
 )

@@ -28,6 +28,7 @@ def model(long_model):
     return long_model
 
 
+@pytest.mark.long
 def test_a_stopped_decode_worker_loses_its_stream_and_joins_again(model, plain):
     with Cluster(model) as cluster:
         cluster.start_router()

@@ -8,6 +8,7 @@ from checkpoints import write_checkpoint
 from control_relay import TOKEN, ControlRelay
 from emulated import PAGE, SHAPE, assert_near, gpu_server
 from harness import ANSWER, Cluster, serve, wait_for
+from marks import long
 from reference.cases import CASES
 from shapes import Shape
 from workloads import at_once, in_turn, plain_server, requests, tokens
@@ -88,7 +89,8 @@ def test_a_split_request_has_the_bits_of_plain_decoding(tiny_model, plain):
 
 
 @pytest.mark.parametrize(
-    ("name", "threads"), [("v2-lite", 8), ("awq-moe", 8), ("fp8-kv", 2), ("fp8-kv-latent", 2)]
+    ("name", "threads"),
+    [("v2-lite", 8), long("awq-moe", 8), ("fp8-kv", 2), long("fp8-kv-latent", 2)],
 )
 def test_other_pools_and_experts_keep_their_bits(tmp_path, name, threads):
     """The long prompt has a stream's attention shared out by segments, and with many threads a
