@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("emulated", "harness", "workloads")
+pytest.register_assert_rewrite("dry_runs", "emulated", "harness", "mortals", "workloads")
 
 
 @pytest.fixture(scope="session")
