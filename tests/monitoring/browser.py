@@ -5,7 +5,6 @@ resolve no name.
         page.wait_text("#state", "Serving")
 """
 
-import base64
 import json
 import os
 import select
@@ -13,7 +12,6 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 
 from harness import DEADLINE_S, wait_for
 
@@ -174,6 +172,3 @@ class Page:
         key = {"key": "Enter", "windowsVirtualKeyCode": 13}
         self.call("Input.dispatchKeyEvent", type="keyDown", text="\r", **key)
         self.call("Input.dispatchKeyEvent", type="keyUp", **key)
-
-    def screenshot(self, path):
-        Path(path).write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

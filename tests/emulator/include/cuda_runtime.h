@@ -14,9 +14,7 @@
 #define __global__
 #define __device__
 #define __host__
-#define __constant__
 #define __grid_constant__
-#define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))

@@ -40,7 +40,6 @@ extern "C" {
 typedef enum cudaError { EMULATED_ERRORS(EMULATED_ENUMERATOR) } cudaError_t;
 
 cudaError_t cudaGetLastError(void);
-cudaError_t cudaPeekAtLastError(void);
 const char *cudaGetErrorName(cudaError_t error);
 const char *cudaGetErrorString(cudaError_t error);
 
@@ -65,9 +64,7 @@ cudaError_t cudaDriverGetVersion(int *version);
 cudaError_t cudaRuntimeGetVersion(int *version);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaSetDevice(int ordinal);
-cudaError_t cudaGetDevice(int *ordinal);
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordinal);
-cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int ordinal);
 cudaError_t cudaDeviceSynchronize(void);
 
 /* Streams and events */
@@ -116,7 +113,6 @@ cudaError_t cudaMallocHost(void **block, size_t size);
 cudaError_t cudaFreeHost(void *block);
 cudaError_t cudaHostRegister(void *block, size_t size, unsigned flags);
 cudaError_t cudaHostUnregister(void *block);
-cudaError_t cudaHostGetDevicePointer(void **on_device, void *on_host, unsigned flags);
 
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind kind);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind,

@@ -53,11 +53,6 @@ cudaError_t cudaGetLastError(void)
     return error;
 }
 
-cudaError_t cudaPeekAtLastError(void)
-{
-    return last_error;
-}
-
 #define NAME_CASE(name, number, text)                                                              \
     case name:                                                                                     \
         return #name;
@@ -115,13 +110,6 @@ cudaError_t cudaSetDevice(int ordinal)
     return cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int *ordinal)
-{
-    ENTER();
-    *ordinal = current;
-    return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordinal)
 {
     ENTER();
@@ -135,14 +123,5 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
         .multiProcessorCount = card->sm_count,
     };
     snprintf(properties->name, sizeof properties->name, "%s", card->name);
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int ordinal)
-{
-    ENTER();
-    TRY(check_ordinal(ordinal));
-    if (!card_attribute(cards_get(ordinal), attribute, value))
-        return runtime_fail(cudaErrorInvalidValue);
     return cudaSuccess;
 }

@@ -171,12 +171,3 @@ cudaError_t cudaHostUnregister(void *block)
 {
     return release(block, REGISTERED, cudaErrorHostMemoryNotRegistered);
 }
-
-cudaError_t cudaHostGetDevicePointer(void **on_device, void *on_host, unsigned flags)
-{
-    ENTER();
-    if (flags || memory_kind_of(on_host, 1) != MEMORY_PINNED)
-        return runtime_fail(cudaErrorInvalidValue);
-    *on_device = on_host;
-    return cudaSuccess;
-}

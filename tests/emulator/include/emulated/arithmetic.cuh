@@ -36,49 +36,14 @@ inline float __uint_as_float(unsigned bits)
     return emulated_bits<float>(bits);
 }
 
-inline float __int_as_float(int bits)
-{
-    return emulated_bits<float>(bits);
-}
-
 inline unsigned __float_as_uint(float value)
 {
     return emulated_bits<unsigned>(value);
 }
 
-inline int __float_as_int(float value)
-{
-    return emulated_bits<int>(value);
-}
-
-inline int __popc(unsigned bits)
-{
-    return __builtin_popcount(bits);
-}
-
-inline int __popcll(unsigned long long bits)
-{
-    return __builtin_popcountll(bits);
-}
-
 inline int __ffs(int bits)
 {
     return __builtin_ffs(bits);
-}
-
-inline int __clz(int bits)
-{
-    return bits ? __builtin_clz(bits) : 32;
-}
-
-inline int __clzll(long long bits)
-{
-    return bits ? __builtin_clzll(bits) : 64;
-}
-
-inline unsigned __umulhi(unsigned a, unsigned b)
-{
-    return (uint64_t)a * b >> 32;
 }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
@@ -98,46 +63,16 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
 /* Floats. What a card approximates is exact here. glibc declares the first names for itself. */
 
 #define __expf expf
-#define __logf logf
 #define __log2f log2f
-#define __powf powf
-#define __sincosf sincosf
-#define __fmaf_rn fmaf
-#define __fsqrt_rn sqrtf
 
 inline float rsqrtf(float x)
 {
     return 1 / sqrtf(x);
 }
 
-inline float __frcp_rn(float x)
-{
-    return 1 / x;
-}
-
 inline float __fdividef(float a, float b)
 {
     return fabsf(b) > 0x1p126f ? a * 0 : a / b;
-}
-
-inline float __fdiv_rn(float a, float b)
-{
-    return a / b;
-}
-
-inline float __fmul_rn(float a, float b)
-{
-    return a * b;
-}
-
-inline float __fadd_rn(float a, float b)
-{
-    return a + b;
-}
-
-inline float __fsub_rn(float a, float b)
-{
-    return a - b;
 }
 
 inline void sincospif(float x, float *sine, float *cosine)

@@ -57,11 +57,6 @@ inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y)
     return {__float2bfloat16_rn(x), __float2bfloat16_rn(y)};
 }
 
-inline float2 __bfloat1622float2(__nv_bfloat162 pair)
-{
-    return {__bfloat162float(pair.x), __bfloat162float(pair.y)};
-}
-
 /* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif

@@ -16,30 +16,7 @@ template <typename T> T __ldcg(const T *from)
     return *from;
 }
 
-template <typename T> T __ldcs(const T *from)
-{
-    return *from;
-}
-
-template <typename T> void __stcg(T *to, std::common_type_t<T> value)
-{
-    *to = value;
-}
-
-template <typename T> void __stcs(T *to, std::common_type_t<T> value)
-{
-    *to = value;
-}
-
 inline void __threadfence()
-{
-}
-
-inline void __threadfence_block()
-{
-}
-
-inline void __threadfence_system()
 {
 }
 
@@ -53,20 +30,9 @@ inline void __threadfence_system()
     }
 
 EMULATED_ATOMIC(atomicAdd, (uint64_t)old + value)
-EMULATED_ATOMIC(atomicSub, (uint64_t)old - value)
 EMULATED_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 EMULATED_ATOMIC(atomicExch, value)
-EMULATED_ATOMIC(atomicMin, min(old, value))
-EMULATED_ATOMIC(atomicMax, max(old, value))
-EMULATED_ATOMIC(atomicAnd, (old & value))
 EMULATED_ATOMIC(atomicOr, old | value)
-EMULATED_ATOMIC(atomicXor, old ^ value)
-
-template <typename T>
-T atomicCAS(T *at, std::common_type_t<T> expected, std::common_type_t<T> value)
-{
-    return atomicExch(at, *at == expected ? value : *at);
-}
 
 /* NOLINTEND(clang-diagnostic-reserved-*) */
 

@@ -18,19 +18,9 @@ inline void __syncthreads(int line = __builtin_LINE())
     emulated_sync_block(false, line);
 }
 
-inline int __syncthreads_count(int vote, int line = __builtin_LINE())
-{
-    return emulated_sync_block(vote, line);
-}
-
 inline int __syncthreads_or(int vote, int line = __builtin_LINE())
 {
     return emulated_sync_block(vote, line) > 0;
-}
-
-inline int __syncthreads_and(int vote, int line = __builtin_LINE())
-{
-    return emulated_sync_block(!vote, line) == 0;
 }
 
 inline void __syncwarp(unsigned mask = ~0u)
@@ -68,12 +58,6 @@ template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned by, int 
     return emulated_from_lane(mask, value, lane % width >= by ? lane - by : lane);
 }
 
-template <typename T> T __shfl_down_sync(unsigned mask, T value, unsigned by, int width = warpSize)
-{
-    unsigned lane = emulated_lane();
-    return emulated_from_lane(mask, value, lane % width + by < (unsigned)width ? lane + by : lane);
-}
-
 /* Votes and reductions */
 
 inline unsigned emulated_lanes_with(unsigned mask, uint64_t own, uint64_t wanted)
@@ -100,12 +84,6 @@ inline int __all_sync(unsigned mask, int vote)
     return __ballot_sync(mask, !vote) == 0;
 }
 
-template <typename T> unsigned __match_any_sync(unsigned mask, T value)
-{
-    uint64_t bits = emulated_bits<uint64_t>(value);
-    return emulated_lanes_with(mask, bits, bits);
-}
-
 #define EMULATED_REDUCTION(name, combined)                                                         \
     template <typename T> T name(unsigned mask, T a)                                               \
     {                                                                                              \
@@ -119,10 +97,7 @@ template <typename T> unsigned __match_any_sync(unsigned mask, T value)
         return a;                                                                                  \
     }
 
-EMULATED_REDUCTION(__reduce_add_sync, (unsigned)a + b)
-EMULATED_REDUCTION(__reduce_min_sync, min(a, b))
 EMULATED_REDUCTION(__reduce_max_sync, max(a, b))
-EMULATED_REDUCTION(__reduce_or_sync, a | b)
 
 /* NOLINTEND(clang-diagnostic-reserved-*) */
 
