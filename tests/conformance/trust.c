@@ -1,9 +1,9 @@
 /* Who may write to a receiver, and from where it can be reached. */
 #include <netinet/in.h>
-#include <string.h>
 
 #include "tests/conformance/suite.h"
 #include "tests/support/kvx_memory.h"
+#include "tests/support/says.h"
 
 static const wire_key OTHER_KEY = {"not the key of this cluster"};
 
@@ -20,8 +20,7 @@ static void assert_refused(uint64_t id, const char *word)
     RUN_UNTIL(side->failed_count > 1 || side->ready_count > 0);
     assert_int_equal(side->ready_count + side->received_count + side->receiver_fault, 0);
     assert_int_equal(side->failure, WIRE_FAULT_REFUSED);
-    if (!strstr(side->why, word))
-        fail_msg("\"%s\" lacks \"%s\"", side->why, word);
+    assert_has(side->why, word);
     assert_false(bed_try_post(id, 1));
 }
 

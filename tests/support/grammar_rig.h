@@ -1,6 +1,6 @@
 /* grammar_rig.h: a vocabulary made to trouble masks, and a slow way to check them. */
-#ifndef SUPPORT_GRAMMAR_RIG_H
-#define SUPPORT_GRAMMAR_RIG_H
+#ifndef TESTS_SUPPORT_GRAMMAR_RIG_H
+#define TESTS_SUPPORT_GRAMMAR_RIG_H
 
 #include "grammar/grammar.h"
 

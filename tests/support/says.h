@@ -1,15 +1,20 @@
-/* says.h: checks the message of the last failure. Include it after cmocka.h. */
-#ifndef SUPPORT_SAYS_H
-#define SUPPORT_SAYS_H
+/* says.h: checks a text, or the message of the last failure. Include it after cmocka.h. */
+#ifndef TESTS_SUPPORT_SAYS_H
+#define TESTS_SUPPORT_SAYS_H
 
 #include <string.h>
 
 #include "base/status.h"
 
+static inline void assert_has(const char *text, const char *words)
+{
+    if (!strstr(text, words))
+        fail_msg("\"%s\" lacks \"%s\"", text, words);
+}
+
 static inline void assert_says(const char *words)
 {
-    if (!strstr(status_message(), words))
-        fail_msg("\"%s\" lacks \"%s\"", status_message(), words);
+    assert_has(status_message(), words);
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* scratch.h: a temporary folder for one test, as cmocka's set-up and tear-down. The test's state is
  * the folder's path. */
-#ifndef SUPPORT_SCRATCH_H
-#define SUPPORT_SCRATCH_H
+#ifndef TESTS_SUPPORT_SCRATCH_H
+#define TESTS_SUPPORT_SCRATCH_H
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* sysfs.h: a made-up host with RDMA ports, laid out under a folder as the kernel lays out /sys. */
-#ifndef SUPPORT_SYSFS_H
-#define SUPPORT_SYSFS_H
+#ifndef TESTS_SUPPORT_SYSFS_H
+#define TESTS_SUPPORT_SYSFS_H
 
 #include "kvtransfer/inventory.h"
 

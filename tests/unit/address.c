@@ -10,6 +10,7 @@
 
 #include "base/address.h"
 #include "base/mem.h"
+#include "tests/support/says.h"
 
 static void addresses_become_numeric(void **state)
 {
@@ -48,8 +49,8 @@ static void mistakes_are_named(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(address_parse(cases[i][0], &(address){0}), STATUS_INVALID);
-        assert_non_null(strstr(status_message(), cases[i][0]));
-        assert_non_null(strstr(status_message(), cases[i][1]));
+        assert_says(cases[i][0]);
+        assert_says(cases[i][1]);
     }
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/mem.h"
 #include "kvtransfer/record.h"
+#include "tests/support/says.h"
 
 static const kvx_cursor MIDWAY = {.key = "0123456789abcdef", .sequence = 9};
 static const kvx_record FRAME = {
@@ -109,7 +110,7 @@ static void another_version_is_named(void **state)
     encode((kvx_cursor){0}, &HELLO);
     header[16] = 99;
     assert_int_equal(decode((kvx_cursor){0}), STATUS_UNSUPPORTED);
-    assert_non_null(strstr(status_message(), " here, 99 there"));
+    assert_says(" here, 99 there");
 }
 
 int main(void)

@@ -9,6 +9,7 @@
 #include "kvtransfer/transport.h"
 #include "tests/support/kvx_bed.h"
 #include "tests/support/kvx_memory.h"
+#include "tests/support/says.h"
 
 enum { SLOTS = WATCHED_GPU_SLOTS };
 
@@ -154,12 +155,6 @@ status kvx_find_transport(kvx_transport transport, const kvx_carrier_ops **out)
 
 /* The cases. */
 
-static void assert_has(const char *text, const char *words)
-{
-    if (!strstr(text, words))
-        fail_msg("\"%s\" lacks \"%s\"", text, words);
-}
-
 static kvx_config demanding(uint64_t worker, kvx_transport transport)
 {
     kvx_config config = bed_config(worker, SLOTS);
@@ -277,8 +272,8 @@ static void the_check_at_the_start_moves_real_bytes(void **state)
     for (size_t i = 0; i < COUNT_OF(FAILURES); i++) {
         manners[KVX_FABRIC] = FAILURES[i].how;
         assert_int_not_equal(kvx_check(&options, &bed.at), STATUS_OK);
-        assert_has(status_message(), "--kv-transport fabric");
-        assert_has(status_message(), FAILURES[i].why);
+        assert_says("--kv-transport fabric");
+        assert_says(FAILURES[i].why);
     }
 }
 

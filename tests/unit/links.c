@@ -12,6 +12,7 @@
 #include "bench/links/plot.h"
 #include "bench/links/rate.h"
 #include "bench/links/spread.h"
+#include "tests/support/says.h"
 
 #define assert_near(found, expected) assert_true(fabs((found) / (expected)-1) < 1e-9)
 
@@ -67,7 +68,7 @@ static void a_short_prompt_waits_for_the_weights(void **state)
     links_report *r = new_report("2");
     assert_near(model_cost_layer_s(&r->cost, 0, 2, 0), 2.0 * 4096 * 6144 / 1675e9);
     assert_int_equal(model_gpu_find("H900", &r->cost.gpu), STATUS_NOT_FOUND);
-    assert_non_null(strstr(status_message(), "T4, L4, A10"));
+    assert_says("T4, L4, A10");
     free(r);
 }
 

@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/options.h"
 #include "base/yaml_map.h"
+#include "tests/support/says.h"
 #include "tests/support/scratch.h"
 
 typedef struct {
@@ -82,8 +83,7 @@ static void accepts(const char *line, const char *file)
 static void refuses(const char *line, const char *file, const char *message)
 {
     assert_false(parse(line, file));
-    if (!strstr(status_message(), message))
-        fail_msg("\"%s\" lacks \"%s\"", status_message(), message);
+    assert_says(message);
 }
 
 static void extra_is(const char *json)

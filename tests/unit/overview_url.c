@@ -9,6 +9,7 @@
 
 #include "base/mem.h"
 #include "router/status/url.h"
+#include "tests/support/says.h"
 
 static void each_form_names_its_router(void **state)
 {
@@ -72,7 +73,7 @@ static void the_rest_is_refused_with_an_example(void **state)
         overview_url url;
         if (overview_url_parse(cases[i], &url) != STATUS_INVALID)
             fail_msg("'%s' was taken for %s", cases[i], url.base.data);
-        assert_non_null(strstr(status_message(), "host-a:8000"));
+        assert_says("host-a:8000");
         assert_null(strstr(status_message(), "secret"));
     }
 }

@@ -261,7 +261,7 @@ static void normalizes_round_the_faults_of_utf8proc(void **state)
         buffer_puts(&text, marks[m]);
         assert_int_equal(tokenizer_encode(loaded, text.data, text.size, true, &ids),
                          STATUS_INVALID);
-        assert_non_null(strstr(status_message(), "combining marks"));
+        assert_says("combining marks");
         assert_int_equal(ids.count, count);
         free(ids.ids);
         buffer_free(&text);

@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "kvtransfer/carrier.h"
 #include "kvtransfer/ucx/allowed.h"
+#include "tests/support/says.h"
 
 typedef struct {
     kvx_site site;
@@ -139,7 +140,7 @@ static void a_failure_quotes_what_ucx_logged(void **state)
     (void)state;
     setenv("UCX_TCP_NODELAY", "perhaps", 1);
     assert_int_equal(open_end(&sender, KVX_NO_GPU), STATUS_SYSTEM);
-    assert_non_null(strstr(status_message(), "perhaps"));
+    assert_says("perhaps");
 }
 
 static void a_ring_on_a_gpu_is_declined_without_rdma(void **state)

@@ -16,6 +16,7 @@
 
 #include "base/mem.h"
 #include "tests/support/link_end.h"
+#include "tests/support/says.h"
 
 enum { BUSY_S = 6 /* Longer than a stopped process is given. */ };
 
@@ -235,8 +236,8 @@ static void a_port_in_use_is_named(void **state)
     wire_endpoint *second;
     assert_int_equal(wire_listen(link_end_loop(), &first.at, NULL, &ECHO, NULL, &second),
                      STATUS_SYSTEM);
-    assert_non_null(strstr(status_message(), first.at.text));
-    assert_non_null(strstr(status_message(), "in use"));
+    assert_says(first.at.text);
+    assert_says("in use");
     wire_close(first.endpoint);
 }
 
