@@ -282,8 +282,10 @@ static status leave_rank_0_waiting(rig_rank *r)
         return FAIL(STATUS_INVALID, "it waits for nothing");
     rig_ranks_meet();
     if (rank == compute_rank_count(r->group.place) - 1) {
-        while (!ops->is_waiting(waiter))
+        for (int ms = 0; !ops->is_waiting(waiter); ms++) {
+            assert(ms < 60000);
             usleep(1000);
+        }
         c->ops->destroy(c);
         r->device = NULL;
         return STATUS_OK;
