@@ -32,3 +32,9 @@ handoff_side side_draw(dice *d, handoff_extent extent, uint32_t max_ranks,
         host_count--;
     return side_make(extent, (side_shape){tensor_size, stage_count, host_count}, ranks);
 }
+
+bool side_rank_holds(const wire_rank *rank, uint32_t layer, uint32_t head)
+{
+    return layer - rank->first_layer < rank->layer_count &&
+           head - rank->first_head < rank->head_count;
+}

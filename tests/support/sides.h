@@ -16,4 +16,6 @@ handoff_side side_make(handoff_extent extent, side_shape shape, wire_rank ranks[
 handoff_side side_draw(dice *d, handoff_extent extent, uint32_t max_ranks,
                        wire_rank ranks[WIRE_MAX_RANKS]);
 
+bool side_rank_holds(const wire_rank *rank, uint32_t layer, uint32_t head);
+
 #endif

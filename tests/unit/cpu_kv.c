@@ -106,11 +106,6 @@ static uint64_t move_plainly(const trial *t, bool into_pool, uint8_t *pool, uint
     return checksum;
 }
 
-static void *copy_of(const void *bytes, size_t size)
-{
-    return memcpy(mem_alloc(size, 1), bytes, size);
-}
-
 /* The whole pool is compared, so a write to any other token or head shows. */
 static void check_every_set(bool into_pool, bool staged)
 {
@@ -119,8 +114,8 @@ static void check_every_set(bool into_pool, bool staged)
     for (size_t seed = 0; seed < CASES * set_count; seed++) {
         dice d = {seed};
         trial t = make_trial(&d, staged);
-        uint8_t *pool = copy_of(t.kv.data, t.pool_bytes);
-        uint8_t *rows = copy_of(t.rows, t.frame_bytes);
+        uint8_t *pool = mem_copy(t.kv.data, t.pool_bytes, 1);
+        uint8_t *rows = mem_copy(t.rows, t.frame_bytes, 1);
         const uint64_t checksum = move_plainly(&t, into_pool, pool, rows);
 
         const cpu_kernels *set = sets[seed % set_count];

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #include <cmocka.h>
-#include <ftw.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,25 +14,15 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "tests/support/says.h"
+#include "tests/support/scratch.h"
 
-static char folder[] = "/tmp/baton-file-XXXXXX";
+static const char *folder;
 
 static int enter_folder(void **state)
 {
-    (void)state;
-    return mkdtemp(folder) ? chdir(folder) : -1;
-}
-
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type, (void)walk;
-    return remove(path);
-}
-
-static int remove_folder(void **state)
-{
-    (void)state;
-    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    const int failed = scratch_create(state);
+    folder = *state;
+    return failed ? failed : chdir(folder);
 }
 
 static void write_text(const char *path, const char *text)
@@ -128,5 +117,5 @@ int main(void)
         cmocka_unit_test(a_failed_replacement_leaves_no_draft),
         cmocka_unit_test(json_files_may_hold_what_python_writes),
     };
-    return cmocka_run_group_tests(tests, enter_folder, remove_folder);
+    return cmocka_run_group_tests(tests, enter_folder, scratch_remove);
 }

@@ -14,11 +14,6 @@ enum { MAX_LAYERS = 13, MAX_HEADS = 12 };
 
 static wire_rank senders[WIRE_MAX_RANKS], receivers[WIRE_MAX_RANKS];
 
-static bool holds(const wire_rank *r, uint32_t layer, uint32_t head)
-{
-    return layer - r->first_layer < r->layer_count && head - r->first_head < r->head_count;
-}
-
 static bool carries(const handoff_route *r, uint32_t layer, uint32_t head)
 {
     return layer - r->layers.first < r->layers.count && head - r->heads.first < r->heads.count;
@@ -32,7 +27,7 @@ static void check_cell(handoff_side decode, const handoff_route *routes, uint32_
     for (const handoff_route *r = routes; r < routes + count; r++) {
         if (!carries(r, layer, head))
             continue;
-        assert_true(holds(&senders[r->from], layer, head));
+        assert_true(side_rank_holds(&senders[r->from], layer, head));
         uint32_t at = r->to, host = receivers[at].host;
         assert_int_equal(++crossings[host], 1);
         do {
@@ -42,7 +37,7 @@ static void check_cell(handoff_side decode, const handoff_route *routes, uint32_
         } while (handoff_passes_on(decode, at, &at));
     }
     for (uint32_t rank = 0; rank < decode.count; rank++)
-        assert_int_equal(arrivals[rank], holds(&receivers[rank], layer, head));
+        assert_int_equal(arrivals[rank], side_rank_holds(&receivers[rank], layer, head));
 }
 
 static void check_shares(handoff_side prefill, const handoff_route *routes, uint32_t count)
@@ -57,7 +52,7 @@ static void check_shares(handoff_side prefill, const handoff_route *routes, uint
     }
     for (uint32_t a = 0; a < prefill.count; a++)
         for (uint32_t b = 0; b < prefill.count; b++)
-            if (holds(&senders[a], senders[b].first_layer, senders[b].first_head))
+            if (side_rank_holds(&senders[a], senders[b].first_layer, senders[b].first_head))
                 assert_true(layers[a] <= layers[b] + 1);
 }
 

@@ -121,18 +121,12 @@ static void obey(uint32_t rank, const prefill_record *order)
     }
 }
 
-static bool holds(const wire_rank *rank, uint32_t layer, uint32_t head)
-{
-    return layer - rank->first_layer < rank->layer_count &&
-           head - rank->first_head < rank->head_count;
-}
-
 static void deliver(outlet *o, prompt *p, const kvx_label *label)
 {
     o->sent_count++;
     for (uint32_t head = label->first_head; head < label->first_head + label->head_count; head++) {
-        assert_true(holds(&r->ranks[0][o->from], label->layer, head));
-        assert_true(holds(&r->ranks[o->decode][o->to], label->layer, head));
+        assert_true(side_rank_holds(&r->ranks[0][o->from], label->layer, head));
+        assert_true(side_rank_holds(&r->ranks[o->decode][o->to], label->layer, head));
         uint32_t *next = &p->next_token[o->to][label->layer][head];
         assert_true(label->first_token >= *next);
         *next += label->first_token == *next ? label->token_count : 0;
@@ -271,7 +265,7 @@ static void on_note(void *user, uint64_t route, const kvx_note *note)
     handoff_side side = r->sides[p->decode];
     for (uint32_t rank = 0; rank < side.count; rank++)
         for (uint32_t i = 0; handoff_is_entry(side, rank) && i < LAYERS * HEADS; i++)
-            if (holds(&side.ranks[rank], i / HEADS, i % HEADS))
+            if (side_rank_holds(&side.ranks[rank], i / HEADS, i % HEADS))
                 assert_int_equal(p->next_token[rank][i / HEADS][i % HEADS], p->length);
 }
 

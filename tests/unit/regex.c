@@ -16,6 +16,7 @@
 #include "tests/support/dice.h"
 #include "tests/support/grammar_rig.h"
 #include "tests/support/says.h"
+#include "tests/support/text_walk.h"
 
 #define ZOD_EMAIL                                                                                  \
     "^(?!\\.)(?!.*\\.\\.)([A-Za-z0-9_'+\\-\\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\\-]*\\.)+"   \
@@ -39,13 +40,9 @@ static bool has(const buffer *program, grammar_regex_use use, const char *text)
         return false;
     buffer quoted = {0};
     json_write_text(&quoted, text);
-    bool json = use == GRAMMAR_REGEX_JSON;
-    grammar_matcher *m;
-    assert_int_equal(grammar_matcher_create(NULL, program->data, program->size, &m), STATUS_OK);
-    bool fits = grammar_matcher_take_bytes(m, json ? quoted.data + 1 : text,
-                                           json ? quoted.size - 2 : strlen(text)) == STATUS_OK &&
-                grammar_matcher_is_complete(m);
-    grammar_matcher_destroy(m);
+    bool fits = use == GRAMMAR_REGEX_JSON
+                    ? text_walk_accepts(program, quoted.data + 1, quoted.size - 2)
+                    : text_walk_accepts(program, text, strlen(text));
     buffer_free(&quoted);
     return fits;
 }

@@ -262,8 +262,7 @@ static void a_pipeline_tells_the_way_round_and_its_slowest_stage(void **state)
         uint64_t stage_ns = STEP_NS + work * WORK_NS;
         worker_report_lap(r.report, planned, (worker_lap){3 * stage_ns, stage_ns});
         engine_complete(r.engine);
-        for (engine_event event; engine_next_event(r.engine, &event);)
-            continue;
+        drop_events();
     }
     worker_report_beat(r.report);
     assert_in_range(first->load.step_ns, 3 * STEP_NS * 95 / 100, 3 * STEP_NS * 105 / 100);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "router/chat/template.h"
+#include "tests/support/says.h"
 #include "tests/support/scratch.h"
 
 #define CONFIG "tokenizer_config.json"
@@ -47,8 +48,8 @@ static void assert_outcome(const char *folder, const char *request, status wante
     assert_int_equal(render(folder, request, &prompt), wanted);
     assert_int_equal(prompt.data[0], ' ');
     assert_string_equal(prompt.data + 1, wanted == STATUS_OK ? text : "");
-    if (wanted != STATUS_OK && !strstr(status_message(), text))
-        fail_msg("\"%s\" is not in \"%s\"", text, status_message());
+    if (wanted != STATUS_OK)
+        assert_says(text);
     buffer_free(&prompt);
 }
 
