@@ -11,8 +11,12 @@
 static void print_help(const subcommand_program *program, const char *usage, FILE *out)
 {
     fprintf(out, "Usage: %s\n\n%s\n\nCommands:\n", usage, program->about);
+    size_t width = 0;
     for (const subcommand *c = program->commands; c->name; c++)
-        fprintf(out, "  %-9s%s\n", c->name, c->help);
+        if (strlen(c->name) > width)
+            width = strlen(c->name);
+    for (const subcommand *c = program->commands; c->name; c++)
+        fprintf(out, "  %-*s  %s\n", (int)width, c->name, c->help);
     fprintf(out,
             "\n`%s COMMAND --help` lists its flags, and `%s --version` prints the version.\n"
             "To begin: %s\n",

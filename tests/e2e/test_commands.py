@@ -49,6 +49,16 @@ def test_help_and_version(command):
     assert re.fullmatch(rf"{command.split()[0]} \d+\.\d+\.\d+\n{plugins}", version.stdout)
 
 
+@pytest.mark.parametrize("program", ["baton", "baton-bench"])
+def test_the_help_and_the_manual_list_each_command(program):
+    lines = run(program, "--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
+    names = [re.match(r"  ([a-z]+)  +(?=[A-Z])", line) for line in lines]
+    assert all(names), lines
+    assert len({name.end() for name in names}) == 1
+    page = (Path(__file__).resolve().parents[2] / "docs/commands.md").read_text()
+    assert [name[1] for name in names if f"`{program} {name[1]}" not in page] == []
+
+
 def test_serve_takes_the_flags_of_all_three():
     def flags(*command):
         return set(re.findall(r"^  (--\S+)", run(*command, "--help").stdout, re.MULTILINE))
