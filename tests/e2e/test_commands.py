@@ -13,6 +13,7 @@ import pytest
 from harness import (
     BIN,
     DEADLINE_S,
+    PROJECT,
     Client,
     Cluster,
     arguments_of,
@@ -55,7 +56,7 @@ def test_the_help_and_the_manual_list_each_command(program):
     names = [re.match(r"  ([a-z]+)  +(?=[A-Z])", line) for line in lines]
     assert all(names), lines
     assert len({name.end() for name in names}) == 1
-    page = (Path(__file__).resolve().parents[2] / "docs/commands.md").read_text()
+    page = (PROJECT / "docs/commands.md").read_text()
     assert [name[1] for name in names if f"`{program} {name[1]}" not in page] == []
 
 
