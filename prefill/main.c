@@ -4,10 +4,6 @@
 #include "prefill/outlets.h"
 #include "prefill/pairs.h"
 
-/* A pair may have this many steps' worth of tokens in hand, beyond those under way: enough to keep
- * steps full while the ones before them are sent. */
-enum { SENDING_STEPS = 2 };
-
 typedef struct {
     worker *worker;
     prefill_outlets *outlets;
@@ -152,8 +148,7 @@ static status start(worker *w, wire_message *ready, void **out)
         .kv = w->replica->kv,
         .side = {w->ranks, compute_rank_count(worker_group_place(w->group))},
         .page_tokens = sizes->page_tokens,
-        .pair_tokens =
-            (SENDING_STEPS + MAX(engine_most_steps(sizes), ENGINE_MAX_DEPTH)) * sizes->max_rows,
+        .pair_tokens = prefiller_pair_tokens(sizes),
     };
     const prefill_pairs_actions actions = {send_message, locate, pass, send_note, self};
     self->pairs = prefill_pairs_create(&config, &actions);

@@ -9,6 +9,7 @@
 #ifndef PREFILL_PREFILLER_H
 #define PREFILL_PREFILLER_H
 
+#include "base/mem.h"
 #include "engine/engine.h"
 #include "kvtransfer/kvx.h"
 
@@ -27,6 +28,16 @@ typedef struct {
     void (*note)(void *user, uint64_t decode, const kvx_note *note);
     void *user;
 } prefiller_actions;
+
+/* A pair may have this many steps' worth of tokens in hand, beyond those under way: enough to keep
+ * steps full while the ones before them are sent. */
+enum { PREFILLER_SENDING_STEPS = 2 };
+
+static inline uint32_t prefiller_pair_tokens(const engine_config *config)
+{
+    const uint32_t steps_under_way = MAX(engine_most_steps(config), ENGINE_MAX_DEPTH);
+    return (PREFILLER_SENDING_STEPS + steps_under_way) * config->max_rows;
+}
 
 /* A prompt gets no pages while older ones have pair_tokens or more still to send to its decode
  * worker, so that a slow one cannot pin the pool. Those that are far longer do not count: it passes

@@ -4,12 +4,9 @@
 
 #include "base/mem.h"
 #include "bench/plan/plan.h"
+#include "prefill/prefiller.h"
 
 enum { SETTLING_TURNS = 24, HALVINGS = 14 };
-
-/* A prefill worker takes on so many steps' rows for a pair, and a pipeline cuts what it has into so
- * many chunks for each stage. */
-enum { PAIR_STEPS = 4, CHUNKS_PER_STAGE = 4 };
 
 /* Requests a second. */
 #define LEAST_RATE 1e-4
@@ -51,6 +48,15 @@ static double queue_s(double service_s, double share)
     return share < 1 ? service_s * share / (2 * (1 - share)) : INFINITY;
 }
 
+/* The rows of a prefill worker's steps, when it has so many tokens in hand. */
+static double chunk_rows(const engine_config *config, double tokens)
+{
+    if (engine_is_pipeline(config))
+        tokens = fmax(tokens / (ENGINE_CHUNKS_PER_STAGE * config->stage_count),
+                      fmin(tokens, config->cut_rows));
+    return fmin(tokens, config->max_rows);
+}
+
 /* Until the decode worker has the KV. Sending overlaps computing. */
 static double handoff_s(const subject *s, double rate)
 {
@@ -58,16 +64,10 @@ static double handoff_s(const subject *s, double rate)
     const plan_pool *workers = &s->layout->pools[WIRE_ROLE_PREFILL];
     const plan_pool *decode = &s->layout->pools[WIRE_ROLE_DECODE];
     const engine_config *config = &workers->shape->engine;
-    const double tokens = s->prompt_tokens, stages = config->stage_count;
-    const double rows = fmin(
-        fmax(tokens / (stages > 1 ? CHUNKS_PER_STAGE * stages : 1), fmin(tokens, config->cut_rows)),
-        config->max_rows);
+    const double tokens = s->prompt_tokens, rows = chunk_rows(config, tokens);
     const lap alone = time_step(s, workers->shape, 0, rows);
-    const double held_rows = (double)PAIR_STEPS * config->max_rows * decode->count + tokens;
     const double full_rows =
-        stages > 1 ? fmin(fmax(held_rows / (CHUNKS_PER_STAGE * stages), config->cut_rows),
-                          config->max_rows)
-                   : config->max_rows;
+        chunk_rows(config, (double)prefiller_pair_tokens(config) * decode->count + tokens);
     const double service_s =
         tokens / full_rows * time_step(s, workers->shape, 0, full_rows).slowest_s;
     const double compute_s = alone.all_s + (tokens / rows - 1) * alone.slowest_s +
@@ -90,8 +90,8 @@ static waits decode_waits(const subject *s, double rate)
     const plan_workload *w = &s->plan->workload;
     const plan_pool *workers = &s->layout->pools[WIRE_ROLE_DECODE];
     const engine_config *config = &workers->shape->engine;
-    const double places = fmin(config->max_sequences,
-                               (double)config->page_count * config->page_tokens / w->stream_depth);
+    const double places =
+        fmin(config->max_sequences, workers->shape->pool_tokens / w->stream_depth);
     const double tokens = s->is_split ? 0 : s->prompt_tokens;
     rate /= workers->count;
 

@@ -1,4 +1,5 @@
 /* A plan, for programs. Figures have the names that `baton-bench serve` gives them. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,13 +21,11 @@ static void write_pool(const plan_pool *workers, buffer *out)
         return;
     }
     const model_division *d = &workers->shape->division;
-    const engine_config *config = &workers->shape->engine;
     buffer_printf(out,
                   "{\"count\": %u, \"tensor_parallel_size\": %u, \"pipeline_parallel_size\": %u, "
-                  "\"expert_parallel\": %s, \"pool_tokens\": %.0f}",
+                  "\"expert_parallel\": %s, \"pool_tokens\": %" PRIu64 "}",
                   workers->count, d->tensor_size, d->stage_count,
-                  d->expert_parallel ? "true" : "false",
-                  (double)config->page_count * config->page_tokens);
+                  d->expert_parallel ? "true" : "false", workers->shape->pool_tokens);
 }
 
 static void write_run(const plan *p, const plan_layout *layout, buffer *out)

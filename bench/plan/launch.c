@@ -57,7 +57,7 @@ static void write_shape(const plan_shape *shape, const char *prefix, buffer *out
         buffer_printf(out, " --%spipeline-parallel-size %u", prefix, d->stage_count);
     if (d->expert_parallel)
         buffer_printf(out, " --%senable-expert-parallel", prefix);
-    if ((uint64_t)shape->engine.page_count * shape->engine.page_tokens < shape->engine.max_context)
+    if (shape->pool_tokens < shape->engine.max_context)
         buffer_printf(out, " --%smax-model-len auto", prefix);
 }
 

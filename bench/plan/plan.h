@@ -33,6 +33,7 @@ typedef struct {
     uint32_t rank_count;
     uint32_t mixture_counts[COMPUTE_MAX_STAGES]; /* Each stage's layers that have experts. */
     engine_config engine;
+    uint64_t pool_tokens;
     wire_costs costs;
     worker_guess guess;
 } plan_shape;

@@ -82,13 +82,13 @@ static status make_shape(candidate *c, const worker_replica *replica, uint64_t p
     };
     shape.engine.depth = p->on_gpus ? GPU_DEPTH : 1;
     shape.engine.page_count = MIN(page_count, p->on_gpus ? GPU_MOST_PAGES : WORKER_MAX_PAGES);
-    const uint64_t pool_tokens = (uint64_t)shape.engine.page_count * shape.engine.page_tokens;
-    c->has_small_pool = pool_tokens < p->workload.longest;
+    shape.pool_tokens = (uint64_t)shape.engine.page_count * shape.engine.page_tokens;
+    c->has_small_pool = shape.pool_tokens < p->workload.longest;
     if (c->has_small_pool)
         return FAIL(STATUS_INVALID,
                     "a KV pool of %s tokens cannot hold the longest request, of %s; raise "
                     "--kv-cache-memory-bytes",
-                    grouped(pool_tokens).text, grouped(p->workload.longest).text);
+                    grouped(shape.pool_tokens).text, grouped(p->workload.longest).text);
     for (uint32_t stage = 0; stage < d->stage_count; stage++)
         for (uint32_t i = 0; i < d->stages[stage].count; i++)
             shape.mixture_counts[stage] += p->config.mixture.layers[d->stages[stage].first + i];

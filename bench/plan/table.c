@@ -27,6 +27,12 @@ static links_words say_goodput(const plan *p, const plan_layout *l)
     return links_say_number(l->run.good_per_s / p->device_count);
 }
 
+/* Rounded down, so that 100% means all. */
+static links_words say_good_share(const plan_run *run)
+{
+    return links_say("%.0f%%", floor(100 * run->good_share + 1e-9));
+}
+
 static links_words say_pool(const plan *p, const plan_pool *workers)
 {
     if (!workers->count)
@@ -88,8 +94,7 @@ static void print_rows(const plan *p)
         const plan_run *run = &l->run;
         printf(row, say_pool(p, &l->pools[WIRE_ROLE_PREFILL]).text,
                say_pool(p, &l->pools[WIRE_ROLE_DECODE]).text, say_goodput(p, l).text,
-               links_say("%.0f%%", floor(100 * run->good_share + 1e-9)).text,
-               links_say_number(run->output_per_s).text,
+               say_good_share(run).text, links_say_number(run->output_per_s).text,
                links_say_seconds(run->median_s[LOAD_TTFT]).text,
                links_say_seconds(run->median_s[LOAD_TPOT]).text,
                links_say("%.0f%%", 100 * run->split_share).text, bottlenecks[l->bottleneck]);
@@ -105,9 +110,8 @@ static void print_verdict(const plan *p)
     const char *other = plan_is_split(best) ? "unsplit" : "split";
     putchar('\n');
     if (!plan_attains(&best->run))
-        printf(
-            "The best layout is predicted to keep only %.0f%% of the requests within the limits.\n",
-            floor(100 * best->run.good_share + 1e-9));
+        printf("The best layout is predicted to keep only %s of the requests within the limits.\n",
+               say_good_share(&best->run).text);
     if (rival == end)
         puts(p->settings.router.cluster.split == CLUSTER_SPLIT_NEVER
                  ? "Not splitting wins, as --split never allows nothing else."

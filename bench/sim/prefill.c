@@ -4,8 +4,6 @@
 #include "bench/sim/model.h"
 #include "bench/sim/state.h"
 
-enum { PAIR_STEPS = 4 };
-
 static uint64_t now_ns(const sim_worker *w)
 {
     return w->process.world->now_ns;
@@ -204,7 +202,7 @@ static void start(sim_worker *w)
 {
     const prefiller_actions actions = {sim_worker_send, span_tokens, post, send_note, w};
     w->prefiller = prefiller_create(w->engine, &w->process.world->config.kv,
-                                    PAIR_STEPS * w->seat->engine.max_rows, &actions);
+                                    prefiller_pair_tokens(&w->seat->engine), &actions);
 }
 
 static void stop(sim_worker *w)

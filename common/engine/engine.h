@@ -34,6 +34,10 @@ enum { ENGINE_MAX_DEPTH = 2, ENGINE_MAX_STEPS = 2 * COMPUTE_MAX_STAGES };
  * pass it, a prompt takes at most so many times the steps that it would take in a plain queue. */
 enum { ENGINE_OLDEST_SHARE = 4 };
 
+/* A lone prompt is cut into so many chunks for each stage. The stages then stand idle for less than
+ * a fifth of its time, and each further chunk would have them read their weights once more. */
+enum { ENGINE_CHUNKS_PER_STAGE = 4 };
+
 typedef struct {
     uint32_t page_tokens, page_count;
     uint32_t max_sequences, max_context, vocab_size;

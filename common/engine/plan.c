@@ -6,10 +6,6 @@
 #include "base/mem.h"
 #include "engine/state.h"
 
-/* A lone prompt is cut into so many chunks for each stage. The stages then stand idle for less than
- * a fifth of its time, and each further chunk would have them read their weights once more. */
-enum { CHUNKS_PER_STAGE = 4 };
-
 /* A step under way is drawing a token for it, which need not be its last. */
 static bool will_go_on(const sequence *s)
 {
@@ -346,7 +342,7 @@ static quota pipeline_quota(const engine *e)
             prompt_rows += s->view.request->token_count - s->view.cached_count;
     }
     uint32_t chunk_count =
-        MIN(prompt_rows / config->cut_rows, CHUNKS_PER_STAGE * config->stage_count);
+        MIN(prompt_rows / config->cut_rows, ENGINE_CHUNKS_PER_STAGE * config->stage_count);
     uint64_t chunk_rows = howmany(prompt_rows, MAX(chunk_count, 1));
     if (stream_count == 0)
         return (quota){0, MIN(chunk_rows, config->max_rows)};
