@@ -132,18 +132,27 @@ static status finish_oldest(bench_stepper *s)
     return STATUS_OK;
 }
 
-static void queue_chunk(bench_stepper *s, uint32_t sequence, uint32_t first, bool sampled,
-                        const model_observer *observer)
+static void queue_rows(bench_stepper *s, uint32_t first_sequence, bench_step shape,
+                       const model_observer *observer)
 {
-    uint32_t count = MIN(s->token_count - first, s->replica->config.max_rows);
     step *next = &s->steps[s->queued_count++ % ENGINE_MAX_DEPTH];
-    next->sequences[0] = (compute_sequence){0, count, first, pages_of(s, sequence)};
-    next->samples[0] = last_sample(s, sequence, count - 1);
-    next->batch.tokens = tokens_of(s, sequence) + first;
-    next->batch.row_count = count;
-    next->batch.sequence_count = 1;
-    next->batch.sample_count = sampled && first + count == s->token_count;
+    for (uint32_t i = 0; i < shape.sequence_count; i++) {
+        uint32_t row = i * shape.row_count, sequence = first_sequence + i;
+        next->sequences[i] =
+            (compute_sequence){row, shape.row_count, shape.position, pages_of(s, sequence)};
+        next->samples[i] = last_sample(s, sequence, row + shape.row_count - 1);
+    }
+    next->batch.tokens = tokens_of(s, first_sequence) + shape.position;
+    next->batch.row_count = shape.sequence_count * shape.row_count;
+    next->batch.sequence_count = shape.sequence_count;
+    next->batch.sample_count = shape.is_sampled ? shape.sequence_count : 0;
     model_queue(s->replica->model, &next->batch, observer);
+}
+
+status bench_stepper_run(bench_stepper *s, bench_step shape)
+{
+    queue_rows(s, 0, shape, NULL);
+    return finish_oldest(s);
 }
 
 status bench_stepper_prefill(bench_stepper *s, bench_prefill kind, double *seconds)
@@ -156,7 +165,9 @@ status bench_stepper_prefill(bench_stepper *s, bench_prefill kind, double *secon
     for (uint32_t first = 0; first < s->token_count; first += s->replica->config.max_rows) {
         if (count_under_way(s) == s->replica->device->depth)
             TRY(finish_oldest(s));
-        queue_chunk(s, sequence, first, kind == BENCH_PREFILL_SAMPLED, observer);
+        uint32_t count = MIN(s->token_count - first, s->replica->config.max_rows);
+        bool is_sampled = kind == BENCH_PREFILL_SAMPLED && first + count == s->token_count;
+        queue_rows(s, sequence, (bench_step){1, count, first, is_sampled}, observer);
     }
     while (count_under_way(s))
         TRY(finish_oldest(s));

@@ -30,4 +30,13 @@ status bench_stepper_prefill(bench_stepper *s, bench_prefill kind, double *secon
 status bench_stepper_decode(bench_stepper *s, uint32_t sequence_count, uint32_t step_count,
                             double *seconds);
 
+/* The first so many sequences, each with so many rows from a position on. */
+typedef struct {
+    uint32_t sequence_count, row_count, position;
+    bool is_sampled;
+} bench_step;
+
+/* Computes one step to its end, from whatever the pages hold. */
+status bench_stepper_run(bench_stepper *s, bench_step shape);
+
 #endif

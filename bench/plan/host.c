@@ -8,10 +8,10 @@
 #include "base/clock.h"
 #include "base/cores.h"
 #include "bench/percentile.h"
-#include "worker/replica.h"
+#include "bench/stepper.h"
 
 enum {
-    MOST_ROWS = 256,
+    MOST_ROWS = 128,
     MOST_STREAMS = 64,
     DEEP_STREAMS = 8,
     DEPTH = PLAN_HOST_CONTEXT - MOST_ROWS, /* The context at which attention is timed. */
@@ -20,31 +20,34 @@ enum {
     PAGE_COUNT = DEEP_STREAMS * TABLE_PAGES,
 
     MOST_ROUNDS = 5,
-    ROUNDS_S = 8,    /* No round is begun after so long. */
-    ROWS_A_TURN = 8, /* A smaller step is repeated, as it is short. */
+    ROUNDS_S = 16,    /* No round is begun after so long. */
+    ROWS_A_TURN = 16, /* A smaller step is repeated, as it is short. */
 };
 
-/* A step to time: so many sequences, each with so many rows from a position on. */
-typedef struct {
-    uint32_t sequence_count, row_count, position;
-    bool is_sampled;
-} probe;
+/* Places among the probes. Each far one is its near one at DEPTH. */
+enum {
+    STREAMS = 0,
+    NEAR_STREAMS = STREAMS + 3,
+    PROMPT = STREAMS + PLAN_CURVE_POINTS,
+    NEAR_ROWS = PROMPT + PLAN_CURVE_POINTS - 1,
+    KV,
+    FAR_ROWS,
+    FAR_STREAMS,
+};
 
-enum { STREAMS = 0, PROMPT = PLAN_CURVE_POINTS, KV = 2 * PLAN_CURVE_POINTS, FAR_ROWS, FAR_STREAMS };
-
-static const probe probes[] = {
+static const bench_step probes[] = {
     [STREAMS] = {1, 1, 0, true},
     {2, 1, 0, true},
     {4, 1, 0, true},
-    {DEEP_STREAMS, 1, 0, true},
+    [NEAR_STREAMS] = {DEEP_STREAMS, 1, 0, true},
     {16, 1, 0, true},
     {MOST_STREAMS, 1, 0, true},
     [PROMPT] = {1, 1, 0, true},
     {1, 4, 0, true},
     {1, 8, 0, true},
     {1, 16, 0, true},
-    {1, 64, 0, true},
-    {1, MOST_ROWS, 0, true},
+    {1, 32, 0, true},
+    [NEAR_ROWS] = {1, MOST_ROWS, 0, true},
     [KV] = {1, MOST_ROWS, 0, false},
     [FAR_ROWS] = {1, MOST_ROWS, DEPTH, true},
     [FAR_STREAMS] = {DEEP_STREAMS, 1, DEPTH, true},
@@ -53,9 +56,13 @@ static const probe probes[] = {
 /* A model on some cores. */
 typedef struct {
     worker_replica replica;
-    uint32_t tokens[PLAN_HOST_CONTEXT], pages[PAGE_COUNT];
+    bench_stepper *deep, *wide; /* Of a few long sequences, and of many with one token. */
+    double seconds[COUNT_OF(probes)][MOST_ROUNDS];
     atomic_bool is_done;
 } rig;
+
+/* On all the cores; on the least that a worker gets; and on the others. */
+enum { WHOLE, PART, REST, RIG_COUNT };
 
 /* Pages that were never written would all be one page of zeros, and always in the cache. */
 static status write_pages(rig *r)
@@ -64,12 +71,15 @@ static status write_pages(rig *r)
     const compute_kv_group *kv = &r->replica.kv;
     const uint32_t all = PAGE_COUNT * PAGE_TOKENS;
     const uint32_t most = COMPUTE_KV_FRAME_BYTES / compute_kv_row_bytes(kv);
+    uint32_t pages[PAGE_COUNT];
+    for (uint32_t i = 0; i < PAGE_COUNT; i++)
+        pages[i] = i;
     void *zeros = mem_alloc(1, COMPUTE_KV_FRAME_BYTES);
     status result = STATUS_OK;
     for (uint32_t layer = 0; layer < kv->layer_count; layer++)
         for (uint32_t first = 0; first < all && result == STATUS_OK; first += most) {
             compute_kv_frame frame = {
-                .span = {r->pages, layer, first, .token_count = MIN(most, all - first)},
+                .span = {pages, layer, first, .token_count = MIN(most, all - first)},
                 .rows = zeros};
             result = device->ops->kv_unpack(device, &frame, 1);
         }
@@ -90,68 +100,59 @@ static status open_rig(rig *r, const worker_options *given, uint32_t core_count)
     options.max_context = PLAN_HOST_CONTEXT;
     TRY(worker_replica_load(&r->replica, &options, NULL));
 
-    unsigned short seed[3] = {0};
-    for (size_t i = 0; i < COUNT_OF(r->tokens); i++)
-        r->tokens[i] = (uint32_t)nrand48(seed) % r->replica.config.vocab_size;
-    for (uint32_t i = 0; i < PAGE_COUNT; i++)
-        r->pages[i] = i;
-    return write_pages(r);
-}
-
-static status run_step(const rig *r, probe step)
-{
     static const token_sampling sampling = {
         .temperature = 1, .top_p = 1, .repetition_penalty = 1, .top_count = TOKEN_NO_LOGPROBS};
-    compute_sequence sequences[MOST_STREAMS];
-    compute_sample *samples = mem_alloc(step.sequence_count, sizeof *samples);
-    token_result results[MOST_STREAMS];
-    bool overflowed[MOST_STREAMS];
-    const uint32_t end = step.position + step.row_count;
-    for (uint32_t i = 0; i < step.sequence_count; i++) {
-        const uint32_t *pages = r->pages + i * howmany(end, PAGE_TOKENS);
-        sequences[i] = (compute_sequence){i * step.row_count, step.row_count, step.position, pages};
-        samples[i] = (compute_sample){.row = (i + 1) * step.row_count - 1,
-                                      .position = end,
-                                      .prompt_count = end,
-                                      .history = r->tokens,
-                                      .sampling = &sampling,
-                                      .top_count = TOKEN_NO_LOGPROBS};
-    }
-    const compute_batch batch = {.row_count = step.sequence_count * step.row_count,
-                                 .sequence_count = step.sequence_count,
-                                 .sample_count = step.is_sampled ? step.sequence_count : 0,
-                                 .tokens = r->tokens,
-                                 .sequences = sequences,
-                                 .samples = samples,
-                                 .results = results,
-                                 .overflowed = overflowed};
-    model_queue(r->replica.model, &batch, NULL);
-    status result = r->replica.device->ops->finish(r->replica.device);
-    free(samples);
-    return result;
+    TRY(bench_stepper_create(&r->replica, DEEP_STREAMS, PLAN_HOST_CONTEXT, &sampling, &r->deep));
+    TRY(bench_stepper_create(&r->replica, MOST_STREAMS, 1, &sampling, &r->wide));
+    TRY(write_pages(r));
+    return bench_stepper_run(r->deep, probes[NEAR_ROWS]); /* To touch its scratch. */
 }
 
-/* The probes take turns, so that a slow spell of the host falls on all of them. */
-static status time_probes(const rig *r, double *medians_s)
+static void close_rig(rig *r)
 {
-    double seconds[COUNT_OF(probes)][MOST_ROUNDS];
-    TRY(run_step(r, probes[KV - 1]));
-    const uint64_t end_ns = clock_now_ns() + ROUNDS_S * NS_PER_S;
-    uint32_t round = 0;
-    do {
-        for (size_t i = 0; i < COUNT_OF(probes); i++) {
-            uint32_t count = howmany(ROWS_A_TURN, probes[i].sequence_count * probes[i].row_count);
-            uint64_t start_ns = clock_now_ns();
-            for (uint32_t done = 0; done < count; done++)
-                TRY(run_step(r, probes[i]));
-            seconds[i][round] = clock_seconds(clock_now_ns() - start_ns) / count;
-        }
-    } while (++round < MOST_ROUNDS && clock_now_ns() < end_ns);
+    if (r->wide)
+        bench_stepper_destroy(r->wide);
+    if (r->deep)
+        bench_stepper_destroy(r->deep);
+    worker_replica_free(&r->replica);
+}
+
+/* Timing */
+
+static status time_round(rig *r, uint32_t round)
+{
     for (size_t i = 0; i < COUNT_OF(probes); i++) {
-        bench_sort(seconds[i], round);
-        medians_s[i] = bench_percentile(seconds[i], round, 50);
+        const bench_step probe = probes[i];
+        const uint32_t count = howmany(ROWS_A_TURN, probe.sequence_count * probe.row_count);
+        const uint64_t start_ns = clock_now_ns();
+        for (uint32_t done = 0; done < count; done++)
+            TRY(bench_stepper_run(probe.sequence_count > DEEP_STREAMS ? r->wide : r->deep, probe));
+        r->seconds[i][round] = clock_seconds(clock_now_ns() - start_ns) / count;
     }
     return STATUS_OK;
+}
+
+static void *keep_busy(void *user)
+{
+    rig *r = user;
+    while (!r->is_done && bench_stepper_run(r->deep, (bench_step){1, 32, 0, true}) == STATUS_OK)
+        continue;
+    return NULL;
+}
+
+/* A worker is without the other cores only while they compute, and so take their share of the
+ * memory's bandwidth. */
+static status time_round_beside(rig *part, rig *rest, uint32_t round)
+{
+    pthread_t thread;
+    rest->is_done = false;
+    int error = pthread_create(&thread, NULL, keep_busy, rest);
+    if (error)
+        return FAIL(STATUS_SYSTEM, "cannot start a thread: %s", strerror(error));
+    status result = time_round(part, round);
+    rest->is_done = true;
+    pthread_join(thread, NULL);
+    return result;
 }
 
 /* Noise must not make more rows take less time. */
@@ -161,66 +162,60 @@ static void set_point(plan_curve *c, size_t index, double rows, double seconds)
     c->seconds[index] = fmax(seconds, index ? c->seconds[index - 1] : 1e-6);
 }
 
-static status measure_speeds(const rig *r, plan_speeds *out)
+static plan_speeds find_speeds(rig *r, uint32_t round_count)
 {
     double s[COUNT_OF(probes)];
-    TRY(time_probes(r, s));
-    const double near_rows_s = s[KV - 1], near_streams_s = s[STREAMS + 3];
-    out->core_count = r->replica.device->thread_count;
-    out->kv_share = fmin(s[KV] / near_rows_s, 1);
-    out->prompt_pair_s = fmax(s[FAR_ROWS] - near_rows_s, 0) / (MOST_ROWS * DEPTH);
-    out->stream_key_s = fmax(s[FAR_STREAMS] - near_streams_s, 0) / (DEEP_STREAMS * DEPTH);
+    for (size_t i = 0; i < COUNT_OF(probes); i++) {
+        bench_sort(r->seconds[i], round_count);
+        s[i] = bench_percentile(r->seconds[i], round_count, 50);
+    }
+    plan_speeds out = {
+        .core_count = r->replica.device->thread_count,
+        .kv_share = fmin(s[KV] / s[NEAR_ROWS], 1),
+        .prompt_pair_s = fmax(s[FAR_ROWS] - s[NEAR_ROWS], 0) / (MOST_ROWS * DEPTH),
+        .stream_key_s = fmax(s[FAR_STREAMS] - s[NEAR_STREAMS], 0) / (DEEP_STREAMS * DEPTH),
+    };
     for (size_t i = 0; i < PLAN_CURVE_POINTS; i++) {
         const double rows = probes[PROMPT + i].row_count;
-        set_point(&out->streams, i, probes[STREAMS + i].sequence_count, s[STREAMS + i]);
-        set_point(&out->prompt, i, rows, s[PROMPT + i] - rows * rows / 2 * out->prompt_pair_s);
+        set_point(&out.streams, i, probes[STREAMS + i].sequence_count, s[STREAMS + i]);
+        set_point(&out.prompt, i, rows, s[PROMPT + i] - rows * rows / 2 * out.prompt_pair_s);
     }
-    return STATUS_OK;
+    return out;
 }
 
-static void *keep_busy(void *user)
-{
-    rig *r = user;
-    while (!r->is_done && run_step(r, (probe){1, 32, 0, true}) == STATUS_OK)
-        continue;
-    return NULL;
-}
-
-/* A worker is without the other cores only while they compute, and so take their share of the
- * memory's bandwidth. */
-static status measure_beside(const rig *part, rig *rest, plan_speeds *out)
-{
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, keep_busy, rest);
-    if (error)
-        return FAIL(STATUS_SYSTEM, "cannot start a thread: %s", strerror(error));
-    status result = measure_speeds(part, out);
-    rest->is_done = true;
-    pthread_join(thread, NULL);
-    return result;
-}
-
-static status measure(const worker_options *options, uint32_t core_count, rig rigs[3],
+/* The probes and the rigs take turns, so that a slow spell of the host falls on all of them. */
+static status measure(const worker_options *options, uint32_t core_count, rig rigs[RIG_COUNT],
                       plan_host *out)
 {
-    TRY(open_rig(&rigs[0], options, core_count));
-    snprintf(out->description, sizeof out->description, "%s", rigs->replica.device->description);
-    TRY(measure_speeds(&rigs[0], &out->whole));
-    out->part = out->whole;
-    if (core_count == 1)
-        return STATUS_OK;
     const uint32_t part_count = MAX(core_count / PLAN_HOST_MAX_WORKERS, 1);
-    TRY(open_rig(&rigs[1], options, part_count));
-    TRY(open_rig(&rigs[2], options, core_count - part_count));
-    return measure_beside(&rigs[1], &rigs[2], &out->part);
+    const bool has_part = part_count < core_count;
+    TRY(open_rig(&rigs[WHOLE], options, core_count));
+    if (has_part) {
+        TRY(open_rig(&rigs[PART], options, part_count));
+        TRY(open_rig(&rigs[REST], options, core_count - part_count));
+    }
+
+    const uint64_t end_ns = clock_now_ns() + ROUNDS_S * NS_PER_S;
+    uint32_t round = 0;
+    do {
+        TRY(time_round(&rigs[WHOLE], round));
+        if (has_part)
+            TRY(time_round_beside(&rigs[PART], &rigs[REST], round));
+    } while (++round < MOST_ROUNDS && clock_now_ns() < end_ns);
+
+    snprintf(out->description, sizeof out->description, "%s",
+             rigs[WHOLE].replica.device->description);
+    out->whole = find_speeds(&rigs[WHOLE], round);
+    out->part = find_speeds(&rigs[has_part ? PART : WHOLE], round);
+    return STATUS_OK;
 }
 
 status plan_host_measure(const worker_options *options, uint32_t core_count, plan_host *out)
 {
-    rig rigs[3] = {0};
+    rig rigs[RIG_COUNT] = {0};
     status result = measure(options, core_count, rigs, out);
-    for (size_t i = 0; i < COUNT_OF(rigs); i++)
-        worker_replica_free(&rigs[i].replica);
+    for (size_t i = 0; i < RIG_COUNT; i++)
+        close_rig(&rigs[i]);
     return result;
 }
 
