@@ -25,8 +25,9 @@ static void write_host(const plan *p, buffer *out)
     write_speeds(p, &p->host.whole, out);
     if (p->device_count > 1)
         write_speeds(p, &p->host.part, out);
-    buffer_printf(out, "Assumed: KV moves at %.0f GB/s, and the router and clients take no CPU.\n",
-                  PLAN_HOST_KV_BYTES_PER_S / 1e9);
+    buffer_printf(
+        out, "Assumed: KV moves at %g GB/s, and serving adds %g ms a step and %g ms a token.\n",
+        PLAN_HOST_KV_BYTES_PER_S / 1e9, PLAN_HOST_STEP_S * 1e3, PLAN_HOST_TOKEN_S * 1e3);
 }
 
 static void write_gpus(const plan *p, buffer *out)

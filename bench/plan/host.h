@@ -14,6 +14,19 @@ enum { PLAN_HOST_CONTEXT = 1152 };
 /* Assumed for KV through shared memory, as `baton-bench kv` finds it on a small machine. */
 #define PLAN_HOST_KV_BYTES_PER_S 4e9
 
+/* Between two steps a worker's loop has its turn, and during the next the router and the client
+ * take the cores to pass the tokens on. On 2 vCPUs of a Zen 3, a server's steps of 1 and of 8
+ * streams were about 0.4 and 0.6 ms longer than those of `baton-bench steps`, timed in turn with
+ * them. */
+#define PLAN_HOST_STEP_S 0.35e-3
+#define PLAN_HOST_TOKEN_S 0.03e-3
+
+/* A request takes up to so long to reach the router's queue, and an idle worker as long to get to
+ * its work. The two race, so the first step of a burst has any number of its requests. On that host
+ * a lone request's first token came 2 ms after its step's time, and of bursts of 8 the first step
+ * had from 1 to 8. */
+#define PLAN_HOST_WAKE_S 2e-3
+
 /* Straight between its points, and past the last. */
 typedef struct {
     double rows[PLAN_CURVE_POINTS], seconds[PLAN_CURVE_POINTS];
@@ -40,6 +53,7 @@ status plan_host_count_cores(uint32_t *count);
 /* `options` has the model's folder. Takes some seconds, and all the cores. */
 status plan_host_measure(const worker_options *options, uint32_t core_count, plan_host *out);
 
+/* The computing alone. */
 double plan_host_step_s(const plan_host *host, double core_count, const plan_work *work);
 
 #endif

@@ -145,10 +145,14 @@ void plan_estimate(const plan *p, plan_layout *layout);
 
 /* replay.c */
 
-/* Simulates the workload at the times of `traffic`, whose mean rate is given. A run that may give
- * up does so once it cannot attain the limits, and then has only its shares and use. */
-plan_run plan_replay(const plan *p, const plan_layout *layout, const load_traffic *traffic,
-                     double rate, bool may_give_up);
+typedef struct {
+    const load_traffic *traffic; /* The workload's requests, at the times of this run... */
+    double rate;                 /* ...which have this mean. */
+    uint64_t seed;               /* Decides who wins each race. */
+    bool may_give_up;            /* Once it cannot attain the limits. */
+} plan_load;
+
+plan_run plan_replay(const plan *p, const plan_layout *layout, const plan_load *load);
 
 /* trial.c */
 

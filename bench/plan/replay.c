@@ -150,6 +150,12 @@ static uint64_t carry(const void *user, uint32_t from, uint32_t to, uint64_t siz
 
 static sim_handler send_due;
 
+/* Nothing has been measured for a host of GPUs, where no thread has to wait for a core. */
+static uint64_t wake_ns(const replay *r)
+{
+    return r->plan->on_gpus ? 0 : PLAN_HOST_WAKE_S * NS_PER_S;
+}
+
 static void judge(const client *c, uint64_t first_token_ns)
 {
     replay *r = c->replay;
@@ -187,6 +193,17 @@ static void on_time(void *user, void *load)
     send_due(user, load);
 }
 
+static void on_arrived(void *user, void *load)
+{
+    (void)load;
+    client *c = user;
+    const replay *r = c->replay;
+    sim_spell_request(r->traffic, c - r->clients, r->plan->config.vocab_size, r->tokens);
+    c->outcome = sim_get_outcome(sim_submit_plain(r->world, r->tokens, c->request->input_len,
+                                                  c->request->output_len,
+                                                  &(sim_habits){.on_token = on_token, .user = c}));
+}
+
 /* Under --max-concurrency a request's times start when it is sent, and otherwise when it is due. */
 static void send_due(void *user, void *load)
 {
@@ -203,12 +220,9 @@ static void send_due(void *user, void *load)
             sim_after(r->world, due_ns - now_ns, on_time, r);
             return;
         }
-        client *c = &r->clients[r->sent_count];
+        client *c = &r->clients[r->sent_count++];
         *c = (client){r, request, r->plan->settings.load.flags.concurrency ? now_ns : due_ns, NULL};
-        sim_spell_request(traffic, r->sent_count++, r->plan->config.vocab_size, r->tokens);
-        c->outcome = sim_get_outcome(
-            sim_submit_plain(r->world, r->tokens, request->input_len, request->output_len,
-                             &(sim_habits){.on_token = on_token, .user = c}));
+        sim_after(r->world, sim_draw_ns(r->world, wake_ns(r)), on_arrived, c);
     }
 }
 
@@ -318,12 +332,13 @@ static sim_seat *make_seats(const replay *r)
     return seats;
 }
 
-static sim_world *create_world(replay *r, const sim_seat *seats)
+static sim_world *create_world(replay *r, const sim_seat *seats, uint64_t seed)
 {
     const plan *p = r->plan;
     const plan_shape *decode = r->layout->pools[WIRE_ROLE_DECODE].shape;
     const uint32_t stand_in_bytes = stand_in_kv.layer_count * compute_kv_row_bytes(&stand_in_kv);
     sim_config config = {
+        .seed = seed,
         .router_count = 1,
         .cluster = p->settings.router.cluster,
         .seat_count = plan_worker_count(r->layout),
@@ -339,6 +354,7 @@ static sim_world *create_world(replay *r, const sim_seat *seats)
                   .guess_work_ns = decode->guess.work_ns,
                   .latency_ns = MAX(p->settings.link.latency_s * NS_PER_S, 50000),
                   .move_ns = 100000,
+                  .wake_ns = wake_ns(r),
                   .byte_scale = howmany(decode->costs.token_bytes, stand_in_bytes)},
         .transfer_timeout_ns = NEVER_NS,
     };
@@ -362,8 +378,7 @@ static void play(replay *r, double rate, bool may_give_up)
     }
 }
 
-plan_run plan_replay(const plan *p, const plan_layout *layout, const load_traffic *traffic,
-                     double rate, bool may_give_up)
+plan_run plan_replay(const plan *p, const plan_layout *layout, const plan_load *load)
 {
     const plan_workload *w = &p->workload;
     const plan_pool *decode = &layout->pools[WIRE_ROLE_DECODE];
@@ -372,7 +387,7 @@ plan_run plan_replay(const plan *p, const plan_layout *layout, const load_traffi
     replay r = {
         .plan = p,
         .layout = layout,
-        .traffic = traffic,
+        .traffic = load->traffic,
         .hosts = arena_alloc(&memory, plan_host_count(p), sizeof *r.hosts),
         .buses = arena_alloc(&memory, plan_worker_count(layout), sizeof *r.buses),
         .clients = arena_alloc(&memory, w->traffic.count, sizeof *r.clients),
@@ -383,9 +398,9 @@ plan_run plan_replay(const plan *p, const plan_layout *layout, const load_traffi
         .gap_stride = w->traffic.count * w->output_mean / KEPT_GAPS + 1,
     };
     sim_seat *seats = make_seats(&r);
-    r.world = create_world(&r, seats);
-    play(&r, rate, may_give_up);
-    plan_run run = sum_up(&r, rate);
+    r.world = create_world(&r, seats, load->seed);
+    play(&r, load->rate, load->may_give_up);
+    plan_run run = sum_up(&r, load->rate);
     sim_destroy(r.world);
     free(seats);
     arena_free(&memory);

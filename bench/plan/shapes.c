@@ -285,5 +285,6 @@ void plan_time_step(const plan *p, const plan_shape *shape, double core_count,
         plan_gpus_time_step(&p->gpus, &p->model, &shape->division, shape->mixture_counts, work,
                             stages_s);
     else
-        *stages_s = plan_host_step_s(&p->host, core_count, work);
+        *stages_s = plan_host_step_s(&p->host, core_count, work) + PLAN_HOST_STEP_S +
+                    work->samples * PLAN_HOST_TOKEN_S;
 }

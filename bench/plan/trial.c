@@ -15,6 +15,9 @@
 
 enum { MOST_TRIES = 12 };
 
+/* A short workload on this host is run several times, to about so many requests in all. */
+enum { MOST_RUNS = 63, RUNS_REQUESTS = 2000 };
+
 static bool keeps_up(const plan *p, const plan_run *run)
 {
     const double sending_s = p->workload.traffic.count / run->rate;
@@ -57,7 +60,8 @@ static void seek_rate(const plan *p, plan_layout *layout, load_traffic *traffic)
     plan_run *best = &layout->run;
     for (uint32_t i = 0; i < MOST_TRIES && broken > fmax(kept * PRECISION, least); i++) {
         load_traffic_pace(traffic, rate, p->settings.load.burstiness);
-        const plan_run run = plan_replay(p, layout, traffic, rate, rate > least);
+        const plan_run run =
+            plan_replay(p, layout, &(plan_load){traffic, rate, .may_give_up = rate > least});
         const bool attains = plan_attains(&run);
         if (attains && isinf(broken) && run.good_per_s < best->good_per_s * PLAN_LEVEL)
             break; /* It is saturated, and the limits are too loose to say so. */
@@ -73,15 +77,35 @@ static void seek_rate(const plan *p, plan_layout *layout, load_traffic *traffic)
     }
 }
 
+static int by_first_token(const void *first, const void *second)
+{
+    const plan_run *a = first, *b = second;
+    return (a->median_s[LOAD_TTFT] > b->median_s[LOAD_TTFT]) -
+           (a->median_s[LOAD_TTFT] < b->median_s[LOAD_TTFT]);
+}
+
+/* Requests that start in one step end in one step, and their clients send the next ones together.
+ * So the race of a first burst sets the TTFT of a whole short run, within a factor of three. */
+static plan_run find_typical_run(const plan *p, const plan_layout *layout)
+{
+    const plan_workload *w = &p->workload;
+    const uint32_t count = p->on_gpus ? 1 : MIN(RUNS_REQUESTS / w->traffic.count | 1, MOST_RUNS);
+    plan_run runs[MOST_RUNS];
+    for (uint32_t i = 0; i < count; i++)
+        runs[i] = plan_replay(p, layout, &(plan_load){&w->traffic, w->rate, .seed = i});
+    qsort(runs, count, sizeof *runs, by_first_token);
+    return runs[count / 2];
+}
+
 void plan_try(const plan *p, plan_layout *layout)
 {
-    load_traffic traffic = p->workload.traffic;
     if (p->workload.is_sought) {
+        load_traffic traffic = p->workload.traffic;
         traffic.requests = mem_copy(traffic.requests, traffic.count, sizeof *traffic.requests);
         seek_rate(p, layout, &traffic);
         free(traffic.requests);
     } else {
-        layout->run = plan_replay(p, layout, &traffic, p->workload.rate, false);
+        layout->run = find_typical_run(p, layout);
         layout->bottleneck = find_bottleneck(p, &layout->run);
     }
 }

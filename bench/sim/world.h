@@ -36,11 +36,11 @@ typedef struct {
     const void *user;
     uint32_t parity_tokens; /* This and the guesses are as in worker/report.h. */
     uint64_t guess_step_ns, guess_work_ns;
-    uint64_t latency_ns,
-        jitter_ns;    /* One way, on any connection: the first, and up to the second. */
-    uint64_t move_ns; /* To pack or unpack a frame, at most. */
-    uint32_t
-        byte_scale; /* A frame's byte stands for so many, so that a big model needs few frames. */
+    uint64_t latency_ns; /* One way, on any connection... */
+    uint64_t jitter_ns;  /* ...and up to so much more. */
+    uint64_t move_ns;    /* To pack or unpack a frame, at most. */
+    uint64_t wake_ns;    /* For a worker to get to what it has heard, at most. */
+    uint32_t byte_scale; /* A frame's byte stands for so many, so that there are few frames. */
 
     /* In place of step_ns, for a seat that is a pipeline: the time in each of its stages. */
     void (*stages_ns)(const void *user, uint32_t seat, const compute_batch *batch, uint64_t *out);
