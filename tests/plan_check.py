@@ -1,7 +1,8 @@
 """Holds `baton plan` against `baton-bench serve` on this host. `make plan-check` runs it.
 
-Each plan is made before its servers start, from its own timing of single steps. It prints the
-table of docs/plan.md, and ends with 1 if a prediction misses. The host should be otherwise idle.
+A round runs one server, makes a plan and runs the other. A plan has only its own timing of single
+steps. This prints each round to stderr and then the table of docs/plan.md, and ends with 1 if a
+prediction misses. The host should be otherwise idle.
 """
 
 import io
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
+from statistics import median
 
 from harness import SMOLLM2_135M, pull, run, serve
 
@@ -20,6 +22,8 @@ WORKLOADS = {
     "arrivals": "--input-len 256 --output-len 64 --random-range-ratio 0.5 --num-prompts 24 "
     "--request-rate 0.6",
 }
+# The host's speed drifts from one minute to the next. A race decides the TTFT of chat, besides.
+ROUND_COUNTS = {"chat": 9, "documents": 5, "arrivals": 5}
 PREFILL_COUNTS = {"unsplit": 0, "split": 1}  # Beside one decode worker.
 FIGURES = {
     "output_throughput": "Output tok/s",
@@ -39,7 +43,7 @@ def output_of(*command):
 def predict(model, traffic):
     """Each server's figures."""
     plan = json.loads(output_of("baton", "plan", model, "--split", "always", "--json", *traffic))
-    print(*plan["basis"][1:-1], sep="\n", file=sys.stderr)
+    print(*(line for line in plan["basis"] if "Measured" in line), sep="\n", file=sys.stderr)
     return {
         name: layout["predicted"]
         for layout in plan["layouts"]
@@ -62,6 +66,27 @@ def measure(model, traffic, prefill_count):
         figures = json.loads(result.read_text())
     assert figures["failed"] == 0, figures
     return figures
+
+
+def run_round(model, workload, index):
+    """Both servers' figures, as predicted and as measured. They take turns to go first."""
+    traffic = WORKLOADS[workload].split()
+    first, second = sorted(PREFILL_COUNTS, reverse=index % 2 == 0)
+    measured = {first: measure(model, traffic, PREFILL_COUNTS[first])}
+    predicted = predict(model, traffic)
+    assert set(predicted) == set(PREFILL_COUNTS), "splitting needs two cores"
+    measured[second] = measure(model, traffic, PREFILL_COUNTS[second])
+    for name in PREFILL_COUNTS:
+        cells = (say(predicted[name][figure], measured[name][figure]) for figure in FIGURES)
+        print(workload, index + 1, name, *cells, sep=" | ", file=sys.stderr)
+    return predicted, measured
+
+
+def medians(runs):
+    return {
+        name: {figure: median(each[name][figure] for each in runs) for figure in FIGURES}
+        for name in PREFILL_COUNTS
+    }
 
 
 def is_near(predicted, measured):
@@ -97,23 +122,33 @@ def print_row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def main():
-    model, verdicts = pull(SMOLLM2_135M), []
+def report(rounds):
+    """Prints the table for each workload's rounds, and returns whether all of it is right."""
+    verdicts, singles = [], []
     print_row("Workload", "Server", *FIGURES.values())
     print("|---" * (2 + len(FIGURES)) + "|")
-    for workload, flags in WORKLOADS.items():
-        predicted, measured = predict(model, flags.split()), {}
-        assert set(predicted) == set(PREFILL_COUNTS), "splitting needs two cores"
+    for workload, its_rounds in rounds.items():
+        predicted, measured = map(medians, zip(*its_rounds, strict=True))
         for name, count in PREFILL_COUNTS.items():
-            measured[name] = measure(model, flags.split(), count)
             pairs = [(predicted[name][figure], measured[name][figure]) for figure in FIGURES]
             verdicts += [is_near(*pair) for pair in pairs]
+            singles += [is_near(p[name][f], m[name][f]) for p, m in its_rounds for f in FIGURES]
             print_row("" if count else workload, name, *(say(*pair) for pair in pairs))
         cells, rights = zip(*(judge(predicted, measured, f) for f in FIGURES), strict=True)
         verdicts += rights
         print_row("", "winner", *cells)
     print(f"\n{verdicts.count(False)} of the {len(verdicts)} cells miss.")
-    return not all(verdicts)
+    print(f"Of the {len(singles)} figures of single rounds, {singles.count(False)} are as far out.")
+    return all(verdicts)
+
+
+def main():
+    model = pull(SMOLLM2_135M)
+    rounds = {
+        workload: [run_round(model, workload, index) for index in range(count)]
+        for workload, count in ROUND_COUNTS.items()
+    }
+    return not report(rounds)
 
 
 if __name__ == "__main__":
