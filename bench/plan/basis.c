@@ -70,5 +70,13 @@ void plan_write_basis(const plan *p, buffer *out)
         buffer_printf(out,
                       "A run of only %s, which is mostly its start and end; raise --num-prompts.\n",
                       links_say_seconds(best->duration_s).text);
+    uint32_t cut_count = 0;
+    for (uint32_t i = 0; i < p->simulated_count; i++)
+        cut_count += p->layouts[i].run.is_cut_short;
+    if (cut_count)
+        buffer_printf(out,
+                      "%u of these runs cut short at %d hours, where a request that has not ended "
+                      "is not good; lower --num-prompts.\n",
+                      cut_count, PLAN_RUN_HOURS);
     (p->on_gpus ? write_gpus : write_host)(p, out);
 }

@@ -13,6 +13,10 @@
 /* Figures that differ by less are level. */
 #define PLAN_LEVEL 1.02
 
+/* A run's requests are due within the first of these. It is cut short at the second, since even
+ * idle workers cost time to simulate. */
+enum { PLAN_SPAN_HOURS = 24, PLAN_RUN_HOURS = 48, PLAN_HOUR_S = 3600 };
+
 typedef struct {
     load_traffic traffic;
     bool is_sought; /* The rate is the plan's to find. */
@@ -60,6 +64,7 @@ enum { PLAN_METRIC_COUNT = LOAD_E2EL + 1 };
 /* One simulated run, in the terms of `baton-bench serve`. */
 typedef struct {
     double rate, duration_s;
+    bool is_cut_short; /* What had not ended is then not good, and is timed up to there. */
     double requests_per_s, good_per_s, output_per_s;
     double median_s[PLAN_METRIC_COUNT], p90_s[PLAN_METRIC_COUNT];
     double good_share;

@@ -265,20 +265,36 @@ static void take_percentiles(double *seconds, uint32_t count, load_metric metric
     run->p90_s[metric] = count ? bench_percentile(seconds, count, 90) : 0;
 }
 
+/* Of a request that was sent. What it still lacks is taken to come now. */
+static sim_outcome outcome_of(const client *c)
+{
+    sim_outcome o = c->outcome ? *c->outcome : (sim_outcome){0};
+    if (o.output_count < c->request->output_len)
+        o.last_token_ns = sim_now_ns(c->replay->world);
+    if (o.output_count == 0)
+        o.first_token_ns = o.last_token_ns;
+    return o;
+}
+
 static void time_requests(const replay *r, plan_run *run)
 {
     const uint32_t count = r->sent_count;
     double *firsts_s = mem_alloc(3 * count, sizeof *firsts_s);
     double *wholes_s = firsts_s + count, *gaps_s = wholes_s + count;
     uint32_t gap_count = 0;
+    double token_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const sim_outcome *o = r->clients[i].outcome;
-        firsts_s[i] = clock_seconds(o->first_token_ns - r->clients[i].sent_ns);
-        wholes_s[i] = clock_seconds(o->last_token_ns - r->clients[i].sent_ns);
-        if (o->output_count > 1)
-            gaps_s[gap_count++] = (wholes_s[i] - firsts_s[i]) / (o->output_count - 1);
-        run->duration_s = fmax(run->duration_s, clock_seconds(o->last_token_ns - r->start_ns));
+        const sim_outcome o = outcome_of(&r->clients[i]);
+        firsts_s[i] = clock_seconds(o.first_token_ns - r->clients[i].sent_ns);
+        wholes_s[i] = clock_seconds(o.last_token_ns - r->clients[i].sent_ns);
+        if (o.output_count > 1)
+            gaps_s[gap_count++] = (wholes_s[i] - firsts_s[i]) / (o.output_count - 1);
+        run->duration_s = fmax(run->duration_s, clock_seconds(o.last_token_ns - r->start_ns));
+        token_count += o.output_count;
     }
+    run->requests_per_s = r->ended_count / run->duration_s;
+    run->good_per_s = (r->ended_count - r->bad_count) / run->duration_s;
+    run->output_per_s = token_count / run->duration_s;
     take_percentiles(firsts_s, count, LOAD_TTFT, run);
     take_percentiles(gaps_s, gap_count, LOAD_TPOT, run);
     take_percentiles(wholes_s, count, LOAD_E2EL, run);
@@ -286,30 +302,22 @@ static void time_requests(const replay *r, plan_run *run)
     free(firsts_s);
 }
 
-static double good_share(const replay *r)
-{
-    return (double)(r->traffic->count - r->bad_count) / r->traffic->count;
-}
-
 static plan_run sum_up(const replay *r, double rate)
 {
+    const double count = r->traffic->count;
     plan_run run = {.rate = rate,
-                    .good_share = good_share(r),
-                    .late_share = (double)r->late_count / r->traffic->count,
-                    .slow_share = (double)r->slow_count / r->traffic->count};
+                    .is_cut_short = r->ended_count < count,
+                    .good_share = (r->ended_count - r->bad_count) / count,
+                    .late_share = r->late_count / count,
+                    .slow_share = r->slow_count / count};
     for (plan_resource i = 0; i < PLAN_RESOURCE_COUNT; i++)
         run.use[i] = r->use[i] / MAX(r->look_count, 1);
-    if (r->ended_count < r->traffic->count)
-        return run;
-
     time_requests(r, &run);
-    run.requests_per_s = r->sent_count / run.duration_s;
-    run.good_per_s = run.requests_per_s * run.good_share;
-    run.output_per_s = run.requests_per_s * r->plan->workload.output_mean;
     double rows[WIRE_ROLE_COUNT] = {0};
     for (uint32_t seat = 0; seat < plan_worker_count(r->layout); seat++)
         rows[role_of(r, seat)] += sim_prompt_rows(r->world, seat);
-    run.split_share = rows[WIRE_ROLE_PREFILL] / (rows[WIRE_ROLE_PREFILL] + rows[WIRE_ROLE_DECODE]);
+    run.split_share =
+        rows[WIRE_ROLE_PREFILL] / fmax(rows[WIRE_ROLE_PREFILL] + rows[WIRE_ROLE_DECODE], 1);
     return run;
 }
 
@@ -364,15 +372,24 @@ static sim_world *create_world(replay *r, const sim_seat *seats, uint64_t seed)
     return sim_create(&config);
 }
 
-static void play(replay *r, double rate, bool may_give_up)
+static bool may_still_attain(const replay *r)
+{
+    return (double)(r->traffic->count - r->bad_count) / r->traffic->count >= PLAN_ATTAINMENT;
+}
+
+static void play(replay *r, const plan_load *load)
 {
     const uint32_t count = r->traffic->count;
-    const double expected_s = count / fmin(rate, r->layout->capacity);
+    const uint64_t longest_ns = (uint64_t)PLAN_RUN_HOURS * PLAN_HOUR_S * NS_PER_S;
+    const double expected_ns = count / fmin(load->rate, r->layout->capacity) * NS_PER_S;
+    const uint64_t stride_ns = fmax(fmin(expected_ns, longest_ns) / LOOKS, 1000);
     sim_run(r->world, NS_PER_S + 100 * r->plan->settings.link.latency_s * NS_PER_S); /* To pair. */
     r->start_ns = sim_now_ns(r->world);
     send_due(r, NULL);
-    while (r->ended_count < count && (!may_give_up || good_share(r) >= PLAN_ATTAINMENT)) {
-        sim_run(r->world, MAX(expected_s / LOOKS * NS_PER_S, 1000));
+    for (uint64_t run_ns = 0; run_ns < longest_ns; run_ns += stride_ns) {
+        if (r->ended_count == count || (load->may_give_up && !may_still_attain(r)))
+            break;
+        sim_run(r->world, MIN(stride_ns, longest_ns - run_ns));
         if (r->answered_count < count)
             look(r);
     }
@@ -399,7 +416,7 @@ plan_run plan_replay(const plan *p, const plan_layout *layout, const plan_load *
     };
     sim_seat *seats = make_seats(&r);
     r.world = create_world(&r, seats, load->seed);
-    play(&r, load->rate, load->may_give_up);
+    play(&r, load);
     plan_run run = sum_up(&r, load->rate);
     sim_destroy(r.world);
     free(seats);

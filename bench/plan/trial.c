@@ -7,7 +7,8 @@
 /* The search for a rate ends when it is known within this factor... */
 #define PRECISION 1.06
 #define FIRST_STRIDE 1.2
-/* ...or has fallen to this share of the capacity, where requests hardly meet. */
+/* ...or has fallen to this share of the capacity, where requests hardly meet; or so far that
+ * they span PLAN_SPAN_HOURS. */
 #define LEAST_LOAD (1.0 / 128)
 
 /* A resource that is in use for less of the time holds nothing up. */
@@ -54,7 +55,8 @@ static plan_resource find_bottleneck(const plan *p, const plan_run *run)
  * load; and the bottleneck of the lowest rate that broke them. */
 static void seek_rate(const plan *p, plan_layout *layout, load_traffic *traffic)
 {
-    const double least = layout->capacity * LEAST_LOAD;
+    const double least = fmax(layout->capacity * LEAST_LOAD,
+                              (double)traffic->count / (PLAN_SPAN_HOURS * PLAN_HOUR_S));
     double kept = 0, broken = INFINITY, stride = FIRST_STRIDE;
     double rate = fmax(layout->estimated_rate, least);
     plan_run *best = &layout->run;

@@ -6,7 +6,7 @@
 #include "base/mem.h"
 #include "bench/plan/plan.h"
 
-enum { MAX_REQUESTS = 200000, MAX_TOKENS = 1000000000, MAX_SPAN_S = 24 * 3600 };
+enum { MAX_REQUESTS = 200000, MAX_TOKENS = 1000000000 };
 
 static int by_name(const void *a, const void *b)
 {
@@ -68,14 +68,14 @@ status plan_make_workload(load_settings *load, const buffer *given, plan_workloa
     TRY(take_means(w));
     load_settings_pace(load, &w->traffic);
 
-    const uint64_t span_ns = w->traffic.requests[w->traffic.count - 1].due_ns;
-    if (clock_seconds(span_ns) > MAX_SPAN_S)
+    const double span_s = clock_seconds(w->traffic.requests[w->traffic.count - 1].due_ns);
+    if (span_s > PLAN_SPAN_HOURS * PLAN_HOUR_S)
         return FAIL(
             STATUS_INVALID,
-            "the requests span %.1f hours, and a plan takes at most 24; lower --num-prompts%s",
-            clock_seconds(span_ns) / 3600,
+            "the requests span %.1f hours, and a plan takes at most %d; lower --num-prompts%s",
+            span_s / PLAN_HOUR_S, PLAN_SPAN_HOURS,
             is_traced ? ", or correct --timed-trace-sec-multiplier" : "");
-    w->rate = span_ns ? w->traffic.count / clock_seconds(span_ns) : INFINITY;
+    w->rate = span_s > 0 ? w->traffic.count / span_s : INFINITY;
     w->is_sought = f->goodput.count && !f->concurrency && !(is_traced && f->self_timed) &&
                    !plan_words_have(given, "--request-rate=");
     return STATUS_OK;

@@ -15,6 +15,7 @@ REPORT = Path(__file__).parents[1] / "fuzz/seeds/gpu_report/made-up.txt"
 LAYERS, HIDDEN, MIDDLE, VOCABULARY = 32, 4096, 14336, 128256
 LAYER_PARAMETERS = HIDDEN * (2 * HIDDEN + 2 * 1024 + 3 * MIDDLE)
 TOKEN_BYTES = LAYERS * 2 * 1024 * 2
+DAY_S = 24 * 3600
 ALONE = "--input-len 2048 --output-len 8 --num-prompts 1"
 BUSY = "--input-len 4096 --output-len 32 --num-prompts 100"
 
@@ -178,6 +179,24 @@ def test_the_rate_that_is_found_keeps_the_limits_and_a_higher_one_does_not(model
 
     assert good_share(1) >= 0.9 > good_share(1.1)
     assert "keep only 0% of the requests" in text_of(model, flags, "tpot:1")
+
+
+def test_the_search_for_a_rate_stops_at_a_day_of_requests(model):
+    flags = "--devices L4 --compute-efficiency 0.001 --output-len 2 --num-prompts 40"
+    [only] = by_shapes(plan(model, flags, "--goodput", "ttft:1")).values()
+    assert only["good_share"] == 0
+    assert only["request_rate"] == pytest.approx(40 / DAY_S, rel=1e-4)
+
+
+def test_a_run_is_cut_short_after_two_days(model):
+    flags = "--devices L4 --compute-efficiency 0.001 --input-len 2048 --output-len 1"
+    made = plan(model, flags, "--num-prompts", 5000, "--max-concurrency", 1)
+    [only] = by_shapes(made).values()
+    each_s = prompt_ms(0.001 * 121e12) / 1e3
+    assert only["duration"] == 2 * DAY_S
+    assert only["request_throughput"] == pytest.approx(1 / each_s, rel=0.03)
+    assert only["good_share"] == pytest.approx(2 * DAY_S / each_s / 5000, rel=0.03)
+    assert any("cut short at 48 hours" in line for line in made["basis"])
 
 
 @pytest.mark.parametrize(
