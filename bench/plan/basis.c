@@ -8,15 +8,14 @@ enum { STEADY_ANSWERS = 4 };
 
 static void write_speeds(const plan *p, const plan_speeds *speeds, buffer *out)
 {
-    enum { ROWS = 256 };
     plan_work prompt = {.samples = 1}, stream = {.samples = 1};
-    plan_work_add(&prompt, 0, ROWS);
+    plan_work_add(&prompt, 0, PLAN_HOST_ROWS);
     plan_work_add(&stream, 0, 1);
     const double cores = speeds->core_count;
-    buffer_printf(out,
-                  "Measured on %.0f of its cores: %s tokens of prompt a second, and %s a step.\n",
-                  cores, links_say_number(ROWS / plan_host_step_s(&p->host, cores, &prompt)).text,
-                  links_say_seconds(plan_host_step_s(&p->host, cores, &stream)).text);
+    buffer_printf(
+        out, "Measured on %.0f of its cores: %s tokens of prompt a second, and %s a step.\n", cores,
+        links_say_number(PLAN_HOST_ROWS / plan_host_step_s(&p->host, cores, &prompt)).text,
+        links_say_seconds(plan_host_step_s(&p->host, cores, &stream)).text);
 }
 
 static void write_host(const plan *p, buffer *out)

@@ -52,13 +52,15 @@ static void shortlist(plan *p)
 
     const uint32_t count = MIN(shortlist_count(p), p->layout_count);
     const uint32_t unsplit_count = MIN(howmany(count, 3), p->layout_count - split_count);
-    uint32_t left[2] = {[true] = MIN(count - unsplit_count, split_count)};
-    left[false] = count - left[true];
-    for (plan_layout *l = p->layouts; p->simulated_count < count; l++)
-        if (left[plan_is_split(l)]) {
-            left[plan_is_split(l)]--;
+    uint32_t split_left = MIN(count - unsplit_count, split_count),
+             unsplit_left = count - split_left;
+    for (plan_layout *l = p->layouts; p->simulated_count < count; l++) {
+        uint32_t *left = plan_is_split(l) ? &split_left : &unsplit_left;
+        if (*left) {
+            --*left;
             swap(l, &p->layouts[p->simulated_count++]);
         }
+    }
 }
 
 static void try_one(void *user, uint32_t index)

@@ -31,8 +31,11 @@ typedef struct {
 static lap time_step(const subject *s, const plan_shape *shape, double streams, double rows)
 {
     const plan_workload *w = &s->plan->workload;
-    const plan_work work = {streams + rows, streams, streams * w->stream_depth,
-                            rows > 0 ? w->prompt_depth : 0, rows * w->prompt_depth};
+    const plan_work work = {.rows = streams + rows,
+                            .samples = streams,
+                            .stream_keys = streams * w->stream_depth,
+                            .prompt_keys = rows > 0 ? w->prompt_depth : 0,
+                            .prompt_pairs = rows * w->prompt_depth};
     double stages_s[COMPUTE_MAX_STAGES];
     plan_time_step(s->plan, shape, (double)s->plan->device_count / plan_worker_count(s->layout),
                    &work, stages_s);
@@ -142,7 +145,10 @@ static double find_rate(const subject *s, double most, const load_limits *limits
     double low = LEAST_RATE, high = most;
     for (uint32_t i = 0; i < HALVINGS; i++) {
         const double middle = sqrt(low * high);
-        *(isfinite(request_s(s, middle, limits)) ? &low : &high) = middle;
+        if (isfinite(request_s(s, middle, limits)))
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }
@@ -152,9 +158,8 @@ void plan_estimate(const plan *p, plan_layout *layout)
     static const load_limits none = {INFINITY, INFINITY, INFINITY};
     const plan_workload *w = &p->workload;
     const cluster_config *router = &p->settings.router.cluster;
-    subject s = {p, layout, p->settings.worker.prefix_caching ? w->fresh_mean : w->input_mean,
-                 false};
-    s.prompt_tokens = fmax(s.prompt_tokens, 1);
+    const double tokens = p->settings.worker.prefix_caching ? w->fresh_mean : w->input_mean;
+    subject s = {p, layout, .prompt_tokens = fmax(tokens, 1)};
     s.is_split = plan_is_split(layout) && (router->split == CLUSTER_SPLIT_ALWAYS ||
                                            s.prompt_tokens >= router->split_min_tokens);
     const double most = w->is_sought ? MOST_RATE : fmin(w->rate, MOST_RATE);

@@ -11,10 +11,9 @@
 #include "bench/stepper.h"
 
 enum {
-    MOST_ROWS = 128,
     MOST_STREAMS = 64,
     DEEP_STREAMS = 8,
-    DEPTH = PLAN_HOST_CONTEXT - MOST_ROWS, /* The context at which attention is timed. */
+    DEPTH = PLAN_HOST_CONTEXT - PLAN_HOST_ROWS, /* The context at which attention is timed. */
     PAGE_TOKENS = 128,
     TABLE_PAGES = PLAN_HOST_CONTEXT / PAGE_TOKENS,
     PAGE_COUNT = DEEP_STREAMS * TABLE_PAGES,
@@ -47,9 +46,9 @@ static const bench_step probes[] = {
     {1, 8, 0, true},
     {1, 16, 0, true},
     {1, 32, 0, true},
-    [NEAR_ROWS] = {1, MOST_ROWS, 0, true},
-    [KV] = {1, MOST_ROWS, 0, false},
-    [FAR_ROWS] = {1, MOST_ROWS, DEPTH, true},
+    [NEAR_ROWS] = {1, PLAN_HOST_ROWS, 0, true},
+    [KV] = {1, PLAN_HOST_ROWS, 0, false},
+    [FAR_ROWS] = {1, PLAN_HOST_ROWS, DEPTH, true},
     [FAR_STREAMS] = {DEEP_STREAMS, 1, DEPTH, true},
 };
 
@@ -93,7 +92,7 @@ static status open_rig(rig *r, const worker_options *given, uint32_t core_count)
     options.device = WORKER_DEVICE_CPU;
     options.thread_count = core_count;
     options.share_weights = true;
-    options.max_rows = MOST_ROWS;
+    options.max_rows = PLAN_HOST_ROWS;
     options.max_sequences = MOST_STREAMS;
     options.page_size_index = __builtin_ctz(PAGE_TOKENS / 16);
     options.page_count = PAGE_COUNT;
@@ -172,7 +171,7 @@ static plan_speeds find_speeds(rig *r, uint32_t round_count)
     plan_speeds out = {
         .core_count = r->replica.device->thread_count,
         .kv_share = fmin(s[KV] / s[NEAR_ROWS], 1),
-        .prompt_pair_s = fmax(s[FAR_ROWS] - s[NEAR_ROWS], 0) / (MOST_ROWS * DEPTH),
+        .prompt_pair_s = fmax(s[FAR_ROWS] - s[NEAR_ROWS], 0) / (PLAN_HOST_ROWS * DEPTH),
         .stream_key_s = fmax(s[FAR_STREAMS] - s[NEAR_STREAMS], 0) / (DEEP_STREAMS * DEPTH),
     };
     for (size_t i = 0; i < PLAN_CURVE_POINTS; i++) {

@@ -8,8 +8,8 @@
 
 enum { PLAN_HOST_MAX_WORKERS = 4, PLAN_CURVE_POINTS = 6 };
 
-/* The steps that are timed reach so far, and so must the model. */
-enum { PLAN_HOST_CONTEXT = 1152 };
+/* The most rows of a step that is timed. It reaches so far, and so must the model. */
+enum { PLAN_HOST_ROWS = 128, PLAN_HOST_CONTEXT = 1024 + PLAN_HOST_ROWS };
 
 /* Assumed for KV through shared memory, as `baton-bench kv` finds it on a small machine. */
 #define PLAN_HOST_KV_BYTES_PER_S 4e9

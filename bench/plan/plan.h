@@ -96,8 +96,8 @@ typedef struct {
     plan_shape *shapes;
     uint32_t shape_count;
 
-    plan_layout
-        *layouts; /* In the end the winner, and then the others that were simulated, by goodput. */
+    /* In the end the winner, and then the others that were simulated, by goodput. */
+    plan_layout *layouts;
     uint32_t layout_count, simulated_count;
 } plan;
 

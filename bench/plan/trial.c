@@ -71,11 +71,14 @@ static void seek_rate(const plan *p, plan_layout *layout, load_traffic *traffic)
             *best = run;
         if (!attains || isinf(broken))
             layout->bottleneck = find_bottleneck(p, &run);
-        *(attains ? &kept : &broken) = rate;
-        rate = kept == 0       ? fmax(rate / stride, least)
-               : isinf(broken) ? rate * stride
-                               : sqrt(kept * broken);
-        stride *= i ? stride : 1;
+        kept = attains ? rate : kept;
+        broken = attains ? broken : rate;
+        if (kept == 0)
+            rate = fmax(rate / stride, least);
+        else
+            rate = isinf(broken) ? rate * stride : sqrt(kept * broken);
+        if (i > 0)
+            stride *= stride; /* The estimate was not near, and may be far off. */
     }
 }
 

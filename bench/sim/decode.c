@@ -177,5 +177,11 @@ static void on_event(sim_worker *w, const engine_event *event)
     decoder_on_event(w->decoder, event);
 }
 
-const sim_role sim_decode_role = {start,    stop,     on_message, on_router_lost,
-                                  on_event, on_moved, NULL,       NULL};
+const sim_role sim_decode_role = {
+    .start = start,
+    .stop = stop,
+    .received = on_message,
+    .router_lost = on_router_lost,
+    .event = on_event,
+    .moved = on_moved,
+};

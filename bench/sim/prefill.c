@@ -64,7 +64,7 @@ static void on_credit(sim_end *end, void *bytes, size_t size)
 static void on_dial(void *user, void *load)
 {
     (void)load;
-    static const sim_end_ops ops = {NULL, on_credit, on_lost, .minds_stops = true};
+    static const sim_end_ops ops = {.received = on_credit, .lost = on_lost, .minds_stops = true};
     sim_pair *pair = user;
     sim_process *from = &pair->prefill->process, *to = &pair->decode->process;
     pair->is_dialling = false;
@@ -103,7 +103,7 @@ static sim_pair *add_pair(sim_worker *w, uint64_t decode)
         w->pair_limit = 2 * decode;
     }
     sim_pair *pair = w->pairs[decode] = arena_alloc(&world->memory, 1, sizeof *pair);
-    *pair = (sim_pair){w, (sim_worker *)sim_process_find(world, decode), .routers = 0};
+    *pair = (sim_pair){.prefill = w, .decode = (sim_worker *)sim_process_find(world, decode)};
     return pair;
 }
 
@@ -193,7 +193,8 @@ static void send_note(void *w, uint64_t decode, const kvx_note *note)
 {
     sim_route *route = find_outlet(w, decode);
     if (route)
-        sim_send(&route->at_sender, &(sim_record){true, .note = *note}, sizeof(sim_record), 0);
+        sim_send(&route->at_sender, &(sim_record){.is_note = true, .note = *note},
+                 sizeof(sim_record), 0);
 }
 
 /* The role */
@@ -243,5 +244,13 @@ static uint64_t waiting_work(void *w, uint32_t parity_tokens)
     return prefiller_waiting_work(((sim_worker *)w)->prefiller, parity_tokens);
 }
 
-const sim_role sim_prefill_role = {start,    stop,     on_message, on_router_lost,
-                                   on_event, on_moved, on_stored,  waiting_work};
+const sim_role sim_prefill_role = {
+    .start = start,
+    .stop = stop,
+    .received = on_message,
+    .router_lost = on_router_lost,
+    .event = on_event,
+    .moved = on_moved,
+    .stored = on_stored,
+    .waiting_work = waiting_work,
+};

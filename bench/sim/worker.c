@@ -44,17 +44,17 @@ void sim_worker_send(void *user, uint32_t router, const wire_message *message)
 
 static void introduce(sim_worker *w, sim_link *link)
 {
-    const sim_config *world = &w->process.world->config;
+    const sim_config *config = &w->process.world->config;
     const engine_config *e = &w->seat->engine;
-    uint32_t token_bytes = world->kv.layer_count * compute_kv_row_bytes(&world->kv);
-    const wire_rank rank = {.layer_count = world->kv.layer_count,
-                            .head_count = world->kv.head_count};
+    uint32_t token_bytes = config->kv.layer_count * compute_kv_row_bytes(&config->kv);
+    const wire_rank rank = {.layer_count = config->kv.layer_count,
+                            .head_count = config->kv.head_count};
     wire_message ready = {
         .kind = WIRE_READY,
         .ready.identity = "model=stand-in\n",
         .ready.limits = {e->vocab_size, e->max_context, e->max_sequences, e->page_tokens,
                          e->page_count},
-        .ready.costs = {token_bytes * world->costs.byte_scale, world->costs.parity_tokens,
+        .ready.costs = {token_bytes * config->costs.byte_scale, config->costs.parity_tokens,
                         e->stall_rows},
         .ready.ranks = &rank,
         .ready.rank_count = 1,
@@ -133,7 +133,7 @@ static void on_lost(sim_end *end)
 static void on_dial(void *user, void *load)
 {
     (void)load;
-    static const sim_end_ops ops = {NULL, on_received, on_lost, .minds_stops = true};
+    static const sim_end_ops ops = {.received = on_received, .lost = on_lost, .minds_stops = true};
     sim_dialler *d = user;
     sim_worker *w = d->worker;
     sim_process *p = &w->process;

@@ -302,6 +302,16 @@ def test_this_host_is_timed_and_its_commands_run(tiny_model):
     assert len(gaps) >= min(made["device_count"], 2) ** 2 - 1
     assert gaps == pytest.approx([gaps[0]] * len(gaps), rel=0.01)
 
+    # It pays for the server's own work, beyond the step that was timed.
+    timed_ms = re.search(r"and ([\d.]+) ms a step", " ".join(made["basis"]))[1]
+    assert gaps[0] > 0.99 * float(timed_ms) + 0.37
+
+
+def test_clients_on_this_host_do_not_stay_in_step(tiny_model):
+    flags = "--input-len 32 --output-len 32 --num-prompts 24 --max-concurrency 8 --split never"
+    one_worker = by_shapes(plan(tiny_model, flags))[None, (1, 1, 1)]
+    assert one_worker["p90_ttft_ms"] > 1.01 * one_worker["median_ttft_ms"]
+
 
 # Bad input
 
