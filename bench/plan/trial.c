@@ -90,7 +90,7 @@ static int by_first_token(const void *first, const void *second)
 }
 
 /* Requests that start in one step end in one step, and their clients send the next ones together.
- * So the race of a first burst sets the TTFT of a whole short run, within a factor of three. */
+ * So the race of a first burst can halve the TTFT of a whole short run. */
 static plan_run find_typical_run(const plan *p, const plan_layout *layout)
 {
     const plan_workload *w = &p->workload;
