@@ -23,7 +23,7 @@ WORKLOADS = {
     "--request-rate 0.6",
 }
 # The host's speed drifts from one minute to the next. A race decides the TTFT of chat, besides.
-ROUND_COUNTS = {"chat": 9, "documents": 5, "arrivals": 5}
+ROUND_COUNTS = {"chat": 19, "documents": 5, "arrivals": 5}
 PREFILL_COUNTS = {"unsplit": 0, "split": 1}  # Beside one decode worker.
 FIGURES = {
     "output_throughput": "Output tok/s",

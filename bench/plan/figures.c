@@ -1,8 +1,8 @@
 /* The figures of a simulated run. */
 #include <math.h>
 
-#include "bench/percentile.h"
 #include "base/mem.h"
+#include "bench/percentile.h"
 #include "bench/plan/play.h"
 
 void plan_look(plan_play *r)
