@@ -9,7 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from harness import ANSWER, answer_in, serve
+from harness import ANSWER, DEADLINE_S, answer_in, serve
 
 SAMPLINGS = [
     {},
@@ -47,10 +47,17 @@ def at_once(server, batch):
 @contextmanager
 def under_load(server, batch, expected, failures=()):
     """Keeps a client busy with each request, under ever new salts so that no cache helps. It gets
-    the expected answer, or one of the `failures`: a status, or None for a broken connection."""
-    finished = threading.Event()
+    the expected answer, or one of the `failures`: a status, or None for a broken connection.
 
-    def client(request, right):
+    Yields a function that waits until every client has had another answer."""
+    finished, answered = threading.Event(), [threading.Event() for _ in batch]
+
+    def await_answers():
+        for event in answered:
+            event.clear()
+        assert all(event.wait(DEADLINE_S) for event in answered), "a client got no answer"
+
+    def client(request, right, event):
         for _ in range(1_000_000):
             last = finished.is_set()
             body = ANSWER | request | {"cache_salt": uuid.uuid4().hex}
@@ -60,6 +67,7 @@ def under_load(server, batch, expected, failures=()):
                 reply = None
             if reply and reply.status == 200:
                 assert answer_in(reply.json) == right
+                event.set()
             else:
                 assert not last and (reply and reply.status) in failures, reply
                 time.sleep(0.01)
@@ -67,13 +75,14 @@ def under_load(server, batch, expected, failures=()):
                 break
 
     with ThreadPoolExecutor(len(batch)) as pool:
-        clients = [pool.submit(client, *case) for case in zip(batch, expected, strict=True)]
+        cases = zip(batch, expected, answered, strict=True)
+        clients = [pool.submit(client, *case) for case in cases]
         try:
-            yield
+            yield await_answers
         finally:
             finished.set()
-        for each in clients:
-            each.result()
+            for each in clients:
+                each.result()
 
 
 def plain_server(model, *flags, env=None):

@@ -94,7 +94,7 @@ def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds
     allowed = {"prefilld": (), "decoded": (503,), "router": (None, 503)}
     with trio(model, transport) as cluster:
         for name, failures in allowed.items():
-            with under_load(cluster, BATCH, expected, failures):
+            with under_load(cluster, BATCH, expected, failures) as await_answers:
                 for round_index in range(rounds):
                     cluster.restart(name)
                     if round_index % 2:  # Again, at some point of its loading or joining.
@@ -102,6 +102,7 @@ def test_each_program_is_killed_and_restarted_under_load(model, expected, rounds
                         cluster.restart(name)
                     cluster.wait_whole()
                     cluster.assert_splits(expected)
+                    await_answers()  # Or the next death could be a request's third in a row.
             cluster.wait_clean()
             cluster.assert_splits(expected)
             assert cluster.view()["pairs"][0]["transport"] == transport
