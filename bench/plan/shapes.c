@@ -162,10 +162,12 @@ static void list_candidates(const plan *p, const char *folder, buffer *list)
     for (uint32_t ranks = MIN(p->device_count, COMPUTE_MAX_RANKS); ranks > 0; ranks--) {
         if (list->size && is_hopeless(p, ranks))
             break;
-        for (uint32_t stages = 1; stages <= ranks && suits_hosts(p, ranks); stages++) {
+        if (!suits_hosts(p, ranks))
+            continue;
+        for (uint32_t tensor = ranks; tensor > 0; tensor--) {
             candidate c = {p, folder,
-                           .division = {.tensor_size = ranks / stages, .stage_count = stages}};
-            if (ranks % stages == 0 && suits_hosts(p, ranks / stages) && divide(p, &c.division))
+                           .division = {.tensor_size = tensor, .stage_count = ranks / tensor}};
+            if (ranks % tensor == 0 && suits_hosts(p, tensor) && divide(p, &c.division))
                 buffer_append(list, &c, sizeof c);
         }
     }
