@@ -52,7 +52,8 @@ static void write_gpus(const plan *p, buffer *out)
                       links_say_number(g->network.bytes_per_s / 1e9).text);
     else
         buffer_puts(out, "The GPUs are in one host, so --link plays no part.\n");
-    buffer_puts(out, "No prediction for a GPU has been checked on a GPU.\n");
+    buffer_puts(out, "On a GPU only single steps have been checked. Experts ran well below these "
+                     "speeds.\n");
 }
 
 void plan_write_basis(const plan *p, buffer *out)

@@ -160,7 +160,7 @@ def test_splitting_wins_where_prompts_would_stall_streams(model):
     flags = "--devices 2xL4 --compute-efficiency 0.1 --output-len 32 --num-prompts 60"
     text = text_of(model, flags, "--goodput", "tpot:75")
     assert "Predicted" in text and "\nSplitting is predicted to win" in text
-    assert "No prediction for a GPU has been checked on a GPU" in text
+    assert "On a GPU only single steps have been checked" in text
 
 
 def test_it_says_when_not_splitting_wins(model):
