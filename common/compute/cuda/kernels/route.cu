@@ -87,6 +87,7 @@ struct chooser {
         const uint32_t kept = __ballot_sync(ALL_LANES, place < rule.kept_group_count);
         __syncwarp();
         for (uint32_t i = lane; i < rule.expert_count; i += WARP)
+            // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no group is empty.
             if (!(kept >> i / size & 1))
                 keys[i] = LEFT_OUT;
     }
