@@ -94,7 +94,7 @@ static status take_flag(parser *p, const char *word)
     bool is_short = isalpha((uint8_t)word[1]) && !strchr(word, '.');
     size_t size = strcspn(word, is_short ? "=0123456789" : "=");
     const char *attached = word[size] ? word + size + (word[size] == '=') : NULL;
-    size_t name_size = strcspn(word, " \t:");
+    size_t name_size = strcspn(word, OPTION_SEPARATORS);
     if (name_size < size) /* What follows may be a key, so it is not shown. */
         return FAIL(STATUS_INVALID,
                     "%.*s has more in its word; give a flag and its value as two words, or join "

@@ -7,6 +7,9 @@
 
 enum { OPTION_NAME_SIZE = 64, OPTION_SHORT_NAME = 3 /* Shown with one dash, up to this long. */ };
 
+/* No flag has these before its "=", so no key in a file does: workers get it as a flag. */
+#define OPTION_SEPARATORS " \t:"
+
 typedef struct {
     const option_group *group;
     const option *row;

@@ -210,6 +210,8 @@ static status parse_member(const char *text, cJSON **out)
 
 static status check_path(const char *path)
 {
+    if (strpbrk(path, OPTION_SEPARATORS))
+        return FAIL(STATUS_INVALID, "a key after a dot has no blank or colon; give it in a map");
     for (unsigned count = 0; count < MAX_PATH_KEYS; count++) {
         size_t size = strcspn(path, ".+");
         if (size == 0 || path[size] == '+')

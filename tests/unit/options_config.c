@@ -167,6 +167,10 @@ static void a_file_gives_what_the_command_line_would(void **state)
     accepts("m", "# Nothing yet.\n");
     accepts("m", "extra.a: ''");
     assert_string_equal(given.data, "--extra.a=\"\"");
+    refuses("m", "extra.a b: 1", "no blank or colon");
+    refuses("m", "extra.a:b: 1", "no blank or colon");
+    accepts("m", "extra: {a b: 1}");
+    extra_is("{\"a b\":1}");
 }
 
 static void the_command_line_wins(void **state)
