@@ -167,6 +167,7 @@ def test_real_weights(card):
     env = {"EMULATED_MEMORY_MIB": "512"}
     with plain_server(model) as cpu, gpu_server(model, *flags, cards=card, env=env) as gpu:
         wanted, found = (s.answer(prompt=text, echo=True, max_tokens=3) for s in (cpu, gpu))
+        assert "has fallen silent" not in gpu.process.log, "a step held up the worker's loop"
     assert found["text"] == wanted["text"] and "on the moon" in found["text"]
     errors = np.abs(np.subtract(*(a["logprobs"]["token_logprobs"][1:] for a in (found, wanted))))
     print(f"\n{card}: {len(errors)} tokens, median {np.median(errors):.3f}, max {errors.max():.3f}")

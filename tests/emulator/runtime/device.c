@@ -2,17 +2,27 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/emulator/runtime/runtime.h"
 
+enum { TURN_MS = 200 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t locked_ns;
 static _Thread_local cudaError_t last_error;
 static _Thread_local int current;
 
 cudaError_t runtime_sticky_error;
 
-cudaError_t runtime_lock(void)
+static void begin_turn(void)
 {
     pthread_mutex_lock(&lock);
+    locked_ns = clock_now_ns();
+}
+
+cudaError_t runtime_lock(void)
+{
+    begin_turn();
     if (cards_driver_version() / 1000 < CUDART_VERSION / 1000)
         return cudaErrorInsufficientDriver;
     return cards_count() ? runtime_sticky_error : cudaErrorNoDevice;
@@ -28,7 +38,15 @@ void runtime_pause(void)
 {
     pthread_mutex_unlock(&lock);
     usleep(300);
-    pthread_mutex_lock(&lock);
+    begin_turn();
+}
+
+/* A busy card holds up no call. Here a step can take seconds, and a worker whose event loop waited
+ * that long for the lock would be taken for dead. */
+void runtime_give_way(void)
+{
+    if (clock_now_ns() - locked_ns > TURN_MS * NS_PER_MS)
+        runtime_pause();
 }
 
 cudaError_t runtime_fail(cudaError_t error)

@@ -30,7 +30,8 @@
 
 cudaError_t runtime_lock(void);
 void runtime_unlock(const cudaError_t *unused);
-void runtime_pause(void); /* Lets go of the lock for a moment. */
+void runtime_pause(void);    /* Lets go of the lock for a moment. */
+void runtime_give_way(void); /* The same, if this thread has held it for long. */
 cudaError_t runtime_fail(cudaError_t error);
 int runtime_ordinal(void); /* Of the thread's current card. */
 

@@ -129,9 +129,11 @@ static bool advance(cudaStream_t stream)
 /* Gets as close as it can without another process. */
 static bool hurry_to(position goal)
 {
-    while (!is_reached(goal))
+    while (!is_reached(goal)) {
         if (!advance(goal.stream))
             return false;
+        runtime_give_way();
+    }
     return true;
 }
 
