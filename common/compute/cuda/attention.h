@@ -29,8 +29,8 @@ static inline cuda_attention_kind cuda_attention_kind_of(uint32_t row_count)
 /* Refuses a shape that no kernel takes, and takes the kernels' scratch. */
 status cuda_attention_open(cuda_attention *a, cuda_card *card, const compute_limits *limits);
 
-/* Takes the pages, and a spare one after them. With 0, as many as the card has room for, or as the
- * limits can use. */
+/* Takes the pages, and a spare one after them. With a page_count of 0, as many as the card has room
+ * for, up to a fixed bound. */
 status cuda_attention_take_pool(cuda_attention *a, cuda_card *card, const compute_limits *limits);
 
 /* A step first chooses a kernel for each kind, which returns the bytes of its plan; then it plans

@@ -19,7 +19,7 @@ typedef enum {
 } cuda_blas_format;
 
 /* cuBLASLt's manual asks for rows in fours, but NVIDIA's TransformerEngine for eights. */
-enum { CUDA_BLAS_BLOCK = 128, CUDA_BLAS_BLOCK_PADDING = 4, CUDA_BLAS_ROW_PADDING = 8 };
+enum { CUDA_BLAS_BLOCK_PADDING = 4, CUDA_BLAS_ROW_PADDING = 8 };
 
 /* In elements. A row stride of 0 stands for rows without padding. */
 typedef struct {

@@ -73,7 +73,7 @@ static status reserve(compute *c, const compute_limits *limits)
         TRY(cuda_card_take(card, cuda_sampler_scratch_bytes(card, limits->vocab_size),
                            "the sampler", &d->sampler_scratch));
     TRY(cuda_step_open(d));
-    TRY(cuda_watcher_create(card, card->stream, &d->watcher));
+    TRY(cuda_watcher_create(card, &d->watcher));
     TRY(cuda_handoff_create(card, &d->attention.pool, &d->handoff));
     TRY(cuda_twins_compare(d));
 

@@ -5,7 +5,7 @@
 #include "compute/cuda/card.h"
 
 typedef struct {
-    cudaStream_t stream; /* For copies; made for the first. */
+    cudaStream_t stream; /* For copies; made with the first ring. */
     void **blocks;
     size_t block_count;
 } cuda_rings;

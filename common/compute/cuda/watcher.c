@@ -18,7 +18,6 @@ typedef struct {
 
 struct cuda_watcher {
     const cuda_card *card;
-    cudaStream_t stream;
     pthread_t thread;
     sem_t due, spare;
     uint32_t added_count;
@@ -49,11 +48,10 @@ static void release(cuda_watcher *w)
     free(w);
 }
 
-status cuda_watcher_create(const cuda_card *card, cudaStream_t stream, cuda_watcher **out)
+status cuda_watcher_create(const cuda_card *card, cuda_watcher **out)
 {
     cuda_watcher *w = mem_alloc(1, sizeof *w);
     w->card = card;
-    w->stream = stream;
     sem_init(&w->due, 0, 0);
     sem_init(&w->spare, 0, MARK_COUNT);
     for (uint32_t i = 0; i < MARK_COUNT; i++)
@@ -86,6 +84,6 @@ void cuda_watcher_add(cuda_watcher *w, void (*reached)(void *user), void *user)
     mark *m = &w->marks[w->added_count++ % MARK_COUNT];
     m->reached = reached;
     m->user = user;
-    cudaEventRecord(m->event, w->stream);
+    cudaEventRecord(m->event, w->card->stream);
     sem_post(&w->due);
 }

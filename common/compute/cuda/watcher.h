@@ -1,4 +1,4 @@
-/* watcher.h: calls back when a stream reaches a point.
+/* watcher.h: calls back when a card's stream reaches a point.
  *
  * cudaLaunchHostFunc would hold the stream up while it runs, and is never called after an error. */
 #ifndef COMPUTE_CUDA_WATCHER_H
@@ -8,7 +8,7 @@
 
 typedef struct cuda_watcher cuda_watcher;
 
-status cuda_watcher_create(const cuda_card *card, cudaStream_t stream, cuda_watcher **out);
+status cuda_watcher_create(const cuda_card *card, cuda_watcher **out);
 
 /* Makes the calls that are due first. NULL is ignored. */
 void cuda_watcher_destroy(cuda_watcher *watcher);

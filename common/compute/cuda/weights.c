@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/mem.h"
+#include "compute/cuda/blas.h"
 #include "compute/cuda/loader.h"
 #include "compute/tensor.h"
 
@@ -46,7 +47,7 @@ typedef struct {
 static sizes lay_out_fp8(const compute_weight_source *source, compute_weight *w)
 {
     const uint32_t across = compute_scales_per_row(source->parts);
-    w->scale_pitch = across > 1 ? roundup(across, 4) : 0;
+    w->scale_pitch = across > 1 ? roundup(across, CUDA_BLAS_BLOCK_PADDING) : 0;
     w->group_shift = across > 1 ? __builtin_ctz(CUDA_FP8_BLOCK) : 31;
     w->part_count = source->part_count;
     w->per_tensor = across == 1;
