@@ -159,13 +159,9 @@ static compute_attention op_for(const trial *r, int side, compute_rows qkv, uint
     };
 }
 
-/* Up to twice `size`, a power of 2, and exact in both 16-bit types. */
 static float *random_rows(trial *r, size_t row_count, float size)
 {
-    float *values = arena_alloc(&r->rig.memory, row_count * r->width, sizeof(float));
-    for (size_t i = 0; i < row_count * r->width; i++)
-        values[i] = size * ((float)dice_below(&r->dice, 257) - 128) / 64;
-    return values;
+    return gpu_rig_exact_values(&r->rig.memory, &r->dice, row_count * r->width, size);
 }
 
 /* One step on one side, with rows for each layer. It attends only if there is an `out`. */
@@ -238,14 +234,12 @@ static void compare_kernels(trial *r)
 /* The seed also picks the type. */
 static void check_case(const attention_case *t, compute_type kv_type, uint32_t seed)
 {
-    compute_dtype dtypes[2];
-    const compute_dtype dtype = dtypes[seed % gpu_rig_dtypes(dtypes)];
     print_message("%s%s, seed %u\n", t->name, kv_type == COMPUTE_FP8 ? " in FP8" : "", seed);
 
     arena memory = {0};
     trial r = {.t = t, .kv_type = kv_type, .dice = {seed}};
     const compute_limits limits = lay_out(&r, &memory);
-    open_rig(&r, dtype, &limits, &memory);
+    open_rig(&r, gpu_rig_dtype(seed), &limits, &memory);
     fill_pages(&r, true);
     fill_pages(&r, false);
     compare_kernels(&r);

@@ -15,7 +15,7 @@
 #include "compute/cuda/state.h"
 #include "tests/gpu/rig.h"
 
-enum { NORM, ROUTER, GATE_UP, DOWN, PAGE_TOKENS = 16 };
+enum { NORM, ROUTER, GATE_UP, DOWN };
 
 /* Of a row's typical size. In the emulation the mean error is under 0.004, and the largest 0.034.
  */
@@ -99,20 +99,11 @@ static void open_trial(trial *t, compute_dtype dtype, const shape *s, compute_ra
     }
     gate_up->stack_count = down->stack_count = stacked;
 
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = PAGE_TOKENS,
-        .page_count = 1,
-        .max_rows = most,
-        .max_sequences = most,
-        .max_context = PAGE_TOKENS,
-        .query_head_count = 1,
-        .vocab_size = 1,
-        .expert_count = count,
-        .chosen_count = s->chosen_count,
-        .hidden_size = width,
-        .expert_size = s->expert_size,
-    };
+    compute_limits limits = gpu_rig_limits(most, most, 16);
+    limits.expert_count = count;
+    limits.chosen_count = s->chosen_count;
+    limits.hidden_size = width;
+    limits.expert_size = s->expert_size;
     gpu_rig_open(&t->rig, dtype, sources, GATE_UP + 2 * stacked, &limits);
     gpu_rig_rows(&t->rig, COMPUTE_WIDE, NULL, (size_t)most * width, t->hidden);
     if (held.count)
@@ -174,17 +165,11 @@ static compute_batch make_batch(trial *t, uint32_t count)
                            .overflowed = arena_alloc(memory, count, sizeof(bool))};
 }
 
-static void copy(const trial *t, void *to, const void *from, size_t size)
-{
-    cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, t->rig.card->stream);
-    gpu_rig_must(cuda_card_wait(t->rig.card, "copying"));
-}
-
 static const float *run(trial *t, int side, const float *rows, uint32_t count)
 {
     const size_t value_count = (size_t)count * t->shape.hidden_size;
     if (side == GPU)
-        copy(t, t->hidden[GPU].data, rows, value_count * sizeof *rows);
+        gpu_rig_copy(t->rig.card, t->hidden[GPU].data, rows, value_count * sizeof *rows);
     else
         memcpy(t->hidden[CPU].data, rows, value_count * sizeof *rows);
     compute *c = t->rig.side[side];
@@ -223,10 +208,8 @@ static void compare(compute_dtype dtype, const shape *s)
 /* The card's types take turns. */
 static void compare_shapes(const shape *shapes, size_t count)
 {
-    compute_dtype dtypes[2];
-    const size_t dtype_count = gpu_rig_dtypes(dtypes);
     for (size_t i = 0; i < count; i++)
-        compare(dtypes[i % dtype_count], &shapes[i]);
+        compare(gpu_rig_dtype(i), &shapes[i]);
 }
 
 /* With short tiles and tall ones, odd and even counts of chunks, and more than one band. */
@@ -279,9 +262,9 @@ static uint32_t count_pairs(trial *t)
 {
     const cuda_routes *routes = &cuda_device_of(t->rig.side[GPU])->experts.routes;
     uint32_t tile_count, pair_count = 0;
-    copy(t, &tile_count, routes->tile_count, sizeof tile_count);
+    gpu_rig_copy(t->rig.card, &tile_count, routes->tile_count, sizeof tile_count);
     cuda_expert_tile *tiles = arena_alloc(&t->rig.memory, tile_count, sizeof *tiles);
-    copy(t, tiles, routes->tiles, tile_count * sizeof *tiles);
+    gpu_rig_copy(t->rig.card, tiles, routes->tiles, tile_count * sizeof *tiles);
     for (uint32_t i = 0; i < tile_count; i++)
         pair_count += tiles[i].count;
     return pair_count;

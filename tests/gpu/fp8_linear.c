@@ -105,11 +105,9 @@ static void open_trial(trial *r, const product_case *t, uint32_t seed)
     sources[BIAS] = vector(&memory, &r->dice, total, 0.5f);
     r->outputs = t->flags & GATED ? total / 2 : total;
 
-    const compute_limits limits = {
-        {1, 1, 16, 16, .type = COMPUTE_BF16}, 16, 1, t->rows, t->rows, t->rows, 1, .vocab_size = 8};
-    compute_dtype dtypes[2];
-    const compute_dtype dtype = dtypes[seed % gpu_rig_dtypes(dtypes)];
-    gpu_rig_open(&r->rig, dtype, sources, WEIGHT_COUNT, &limits);
+    compute_limits limits = gpu_rig_limits(t->rows, t->rows, t->rows);
+    limits.vocab_size = 8;
+    gpu_rig_open(&r->rig, gpu_rig_dtype(seed), sources, WEIGHT_COUNT, &limits);
     arena_free(&memory);
     make_inputs(r);
 }
@@ -287,8 +285,8 @@ static void a_wrong_product_is_switched_off(void **state)
         1,
         {rig_quantized(&memory, &(dice){1}, COMPUTE_FP8, 32, 48, scales_for(STATIC, 32, 48), 1)},
         .out = &weight};
-    const compute_limits limits = {
-        {1, 1, 16, 16, .type = COMPUTE_BF16}, 16, 1, 64, 1, 64, 1, .vocab_size = 8};
+    compute_limits limits = gpu_rig_limits(64, 1, 64);
+    limits.vocab_size = 8;
     compute *c = gpu_rig_device(COMPUTE_DTYPE_AUTO, true);
     const cuda_device *d = cuda_device_of(c);
     gpu_rig_must(c->ops->load(c, &source, 1, NULL));

@@ -15,6 +15,7 @@
 #include "compute/cuda/state.h"
 #include "tests/gpu/rig.h"
 #include "tests/support/forked.h"
+#include "tests/support/says.h"
 
 #ifdef EMULATED_CUDA_RUNTIME_API_H
 #define IS_EMULATED true
@@ -98,9 +99,7 @@ static compute_rows rows_of(const rank *r, const float *values, size_t count)
     compute_rows rows;
     gpu_rig_must(r->c->ops->allocate(r->c, count, COMPUTE_WIDE, &rows));
     if (values)
-        cudaMemcpyAsync(rows.data, values, count * sizeof *values, cudaMemcpyDefault,
-                        r->card->stream);
-    gpu_rig_must(cuda_card_wait(r->card, "copying"));
+        gpu_rig_copy(r->card, rows.data, values, count * sizeof *values);
     return rows;
 }
 
@@ -173,16 +172,9 @@ static void open_rank(rank *r, const compute_group *group)
         values[i] = logit(i / r->share.count, r->share.first + i % r->share.count);
     r->own_logits = rows_of(r, values, (size_t)LOGIT_ROWS * r->share.count);
 
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = PAGE_TOKENS,
-        .page_count = 1,
-        .max_rows = MAX_ROWS,
-        .max_sequences = SEQUENCES,
-        .max_context = MAX_ROWS,
-        .query_head_count = 1,
-        .vocab_size = VOCAB,
-    };
+    compute_limits limits = gpu_rig_limits(MAX_ROWS, SEQUENCES, MAX_ROWS);
+    limits.page_tokens = PAGE_TOKENS;
+    limits.vocab_size = VOCAB;
     r->card->tuned = 0;
     gpu_rig_must(r->c->ops->reserve(r->c, &limits));
     gpu_rig_must(r->c->ops->rehearse(r->c, forward, r));
@@ -338,7 +330,7 @@ static void wait_in_vain(compute_group *group, void *dies)
         _exit(0);
     if (dies) {
         assert_int_equal(r.c->ops->finish(r.c), STATUS_SYSTEM);
-        assert_non_null(strstr(status_message(), "on the way to rank 1"));
+        assert_says("on the way to rank 1");
     } else if (group->place.rank == 1) {
         assert_false(r.c->ops->group->is_waiting(r.c));
         forked_meet();
@@ -391,8 +383,7 @@ static void be_refused(compute_group *group, void *unused)
         if (strcmp(c->settings[own], "unreachable") == 0)
             group->timeout_ns = 20 * NS_PER_MS;
         assert_int_not_equal(join(&r, group, own && c->second_is_eager), STATUS_OK);
-        if (!strstr(status_message(), c->words))
-            fail_msg("%s", status_message());
+        assert_says(c->words);
         r.c->ops->destroy(r.c);
     }
     assert_string_equal(getenv("NCCL_SOCKET_IFNAME"), own ? "ib0" : "=lo");

@@ -16,7 +16,7 @@
 #include "tests/gpu/rig.h"
 
 enum { MAX_SEQUENCES = 4, LAYER = 1 };
-enum { FREQUENCIES, NORM, KEY_UP, VALUE_UP, WEIGHT_COUNT };
+enum { FREQUENCIES, NORM, KEY_UP, VALUE_UP };
 
 static const double TOLERANCE = 0.06;
 static const float EPSILON = 0.1f, ROPE_SCALE = 1.25f; /* Large enough to be missed. */
@@ -61,13 +61,9 @@ typedef struct {
     float *frequencies, *norm, *key_up, *value_up;
 } trial;
 
-/* Up to twice `size`, a power of 2, and exact in both 16-bit types. */
 static float *random_values(trial *r, size_t count, float size)
 {
-    float *values = arena_alloc(&r->memory, count, sizeof(float));
-    for (size_t i = 0; i < count; i++)
-        values[i] = size * ((float)dice_below(&r->dice, 257) - 128) / 64;
-    return values;
+    return gpu_rig_exact_values(&r->memory, &r->dice, count, size);
 }
 
 static uint32_t length_of(const compute_sequence *s)
@@ -340,10 +336,9 @@ static const float *fill_pages(trial *r, const compute_sequence *s)
 /* The seed also picks the type. */
 static void check_case(const latent_case *t, uint32_t seed)
 {
-    compute_dtype dtypes[2];
     print_message("%s, seed %u\n", t->name, seed);
     trial r;
-    open_trial(&r, t, dtypes[seed % gpu_rig_dtypes(dtypes)], seed);
+    open_trial(&r, t, gpu_rig_dtype(seed), seed);
     assert_int_equal(!!(r.rig.card->tuned & CUDA_TUNED_LATENT), t->latent == 512);
     const float **old = arena_alloc(&r.memory, r.sequence_count, sizeof *old);
     for (uint32_t i = 0; i < r.sequence_count; i++)

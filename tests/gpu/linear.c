@@ -23,7 +23,7 @@ enum {
     WIDE = 1 << 5, /* Its output is so without having to be. */
 };
 
-enum { PAGE_TOKENS = 16, FIRST_SAMPLE = 2 };
+enum { FIRST_SAMPLE = 2 };
 
 typedef struct {
     gpu_rig rig;
@@ -53,16 +53,8 @@ static void open_trial(trial *t, compute_dtype dtype, uint32_t outputs, uint32_t
         [GATED_BIASES] = {COMPUTE_VECTOR, 2, {biases[0], biases[1]}, .out = NULL},
     };
     const uint32_t most = max_rows + FIRST_SAMPLE;
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = PAGE_TOKENS,
-        .page_count = howmany(most, PAGE_TOKENS),
-        .max_rows = most,
-        .max_sequences = most,
-        .max_context = most,
-        .query_head_count = 1,
-        .vocab_size = 1,
-    };
+    compute_limits limits = gpu_rig_limits(most, most, most);
+    limits.page_count = howmany(most, limits.page_tokens);
     gpu_rig_open(&t->rig, dtype, sources, WEIGHT_COUNT, &limits);
     arena_free(&memory);
 }
@@ -214,15 +206,13 @@ static void test_random_shapes(void **state)
 {
     (void)state;
     const uint32_t scale = gpu_rig_is_roomy() ? 12 : 1;
-    compute_dtype dtypes[2];
-    const size_t dtype_count = gpu_rig_dtypes(dtypes);
     dice d = {4};
     for (uint32_t i = 0; i < 8; i++) {
         const uint32_t outputs =
             i % 4 ? 8 * dice_between(&d, 2, 14 * scale) : 16 + dice_below(&d, 99);
         const uint32_t inputs = (i % 3 ? 64 : 8) * dice_between(&d, 1, 20 * scale);
         trial t;
-        open_trial(&t, dtypes[i % dtype_count], outputs, inputs, 70);
+        open_trial(&t, gpu_rig_dtype(i), outputs, inputs, 70);
         for (size_t j = 0; j < COUNT_OF(usual_forms); j++)
             compare(&t, usual_forms[j], dice_between(&d, 1, dice_one_in(&d, 4) ? 70 : 12));
         gpu_rig_close(&t.rig);
@@ -234,11 +224,9 @@ static void test_deep_bands(void **state)
 {
     (void)state;
     const uint32_t widths[] = {28, gpu_rig_is_roomy() ? 6148 : 164};
-    compute_dtype dtypes[2];
-    const size_t dtype_count = gpu_rig_dtypes(dtypes);
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
         trial t;
-        open_trial(&t, dtypes[i % dtype_count], widths[i], 1568, 32);
+        open_trial(&t, gpu_rig_dtype(i), widths[i], 1568, 32);
         compare(&t, ACCUMULATE | BIAS, 8);
         compare(&t, ACCUMULATE, 32);
         compare(&t, GATE | BIAS, 17);
@@ -261,11 +249,9 @@ static void test_shapes_of_models(void **state)
     static const uint32_t counts[] = {1, 2, 7, 16, 32, 33, 64, 300};
     if (!gpu_rig_is_roomy())
         skip();
-    compute_dtype dtypes[2];
-    const size_t dtype_count = gpu_rig_dtypes(dtypes);
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         trial t;
-        open_trial(&t, dtypes[i % dtype_count], shapes[i].outputs, shapes[i].inputs, 300);
+        open_trial(&t, gpu_rig_dtype(i), shapes[i].outputs, shapes[i].inputs, 300);
         for (size_t j = 0; j < COUNT_OF(counts); j++)
             compare(&t, shapes[i].form, counts[j]);
         gpu_rig_close(&t.rig);

@@ -44,12 +44,6 @@ typedef struct {
     const compute_weight *weight, *bias;
 } trial;
 
-static compute_dtype dtype_for(size_t turn)
-{
-    compute_dtype dtypes[2];
-    return dtypes[turn % gpu_rig_dtypes(dtypes)];
-}
-
 /* Each part is of another size, so that one's scales do not do for the next. */
 static compute_weight_source random_source(trial *t, const shape *s)
 {
@@ -125,7 +119,7 @@ static void expect_rows(trial *t, uint32_t matrix, uint32_t first, uint32_t coun
 static void expect_stack(trial *t, size_t turn)
 {
     t->sources[0].stack_count = STACK_COUNT;
-    load(t, dtype_for(turn), STACK_COUNT);
+    load(t, gpu_rig_dtype(turn), STACK_COUNT);
     assert_int_equal(cuda_device_of(t->rig.side[GPU])->weight_count, 1);
     for (uint32_t i = 0; i < STACK_COUNT; i++)
         expect_rows(t, i, 0, row_count_of(t->sources));
@@ -181,7 +175,7 @@ static void test_tensor_of_two_pieces(void **state)
     for (size_t i = 0; i < (gpu_rig_is_roomy() ? 2 : 1); i++) {
         trial t = {.dice = {i}};
         t.sources[0] = random_source(&t, &shapes[i]);
-        load(&t, dtype_for(i), 1);
+        load(&t, gpu_rig_dtype(i), 1);
         expect_rows(&t, 0, 263, 2);
         gpu_rig_close(&t.rig);
     }
@@ -244,16 +238,7 @@ static void open_with(trial *t, compute_dtype dtype, size_t slab_bytes, uint32_t
     card->memory_share *= (double)card->total_bytes / (double)pretended_bytes;
     card->total_bytes = pretended_bytes;
     card->tuned = tuned;
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = 16,
-        .page_count = 1,
-        .max_rows = max_rows,
-        .max_sequences = 1,
-        .max_context = MAX_ROWS,
-        .query_head_count = 1,
-        .vocab_size = 1,
-    };
+    const compute_limits limits = gpu_rig_limits(max_rows, 1, MAX_ROWS);
     gpu_rig_must(t->rig.side[GPU]->ops->reserve(t->rig.side[GPU], &limits));
 }
 
@@ -347,7 +332,7 @@ static void compare_shape(const shape *s, size_t turn, const uint32_t *counts)
     static const uint32_t forms[] = {BIAS, ACCUMULATE, WIDE, BIAS | ACCUMULATE, 0};
     trial t = {.dice = {turn}};
     t.sources[0] = random_source(&t, s);
-    open_product(&t, dtype_for(turn));
+    open_product(&t, gpu_rig_dtype(turn));
     compute_rows in[SIDE_COUNT];
     for (size_t i = 0; counts[i]; i++)
         compare(&t, forms[(turn + i) % COUNT_OF(forms)], counts[i], in);
@@ -390,7 +375,7 @@ static void test_slices_that_split_blocks(void **state)
     t.sources[0] = random_source(&t, &(shape){&fp8_blocks, COMPUTE_GATED, 256, {300, 300}});
     t.sources[0].parts[0] = compute_tensor_slice(&t.sources[0].parts[0], 250, 20);
     t.sources[0].parts[1] = compute_tensor_slice(&t.sources[0].parts[1], 115, 20);
-    open_product(&t, dtype_for(0));
+    open_product(&t, gpu_rig_dtype(0));
     compute_rows in[SIDE_COUNT];
     compare(&t, 0, 3, in);
     gpu_rig_close(&t.rig);
@@ -422,7 +407,7 @@ static void test_splits_give_the_same_bits(void **state)
         const uint32_t count = cases[i].count;
         trial t = {.dice = {i}};
         t.sources[0] = random_source(&t, &cases[i].shape);
-        open_product(&t, dtype_for(i));
+        open_product(&t, gpu_rig_dtype(i));
         compute_rows in[SIDE_COUNT];
         const float *first = compare(&t, WIDE, count, in);
         assert_memory_equal(run(&t, CUDA_TUNED_QUANTIZED, WIDE, count, in[GPU], NULL), first,
@@ -447,7 +432,7 @@ static void test_every_fp8_code(void **state)
         t.sources[0].parts[0].scales =
             (compute_scales){&scale, COMPUTE_F32, ROWS, .block_columns = COLUMNS};
         compute_tensor_lay_out(t.sources[0].parts);
-        open_product(&t, dtype_for(turn));
+        open_product(&t, gpu_rig_dtype(turn));
 
         float *picks = arena_alloc(&t.rig.memory, COLUMNS, COLUMNS * sizeof *picks);
         for (size_t i = 0; i < COLUMNS; i++)
@@ -470,7 +455,7 @@ static void test_comparison_at_start(void **state)
     (void)state;
     trial t = {.dice = {1}};
     t.sources[0] = random_source(&t, &(shape){&fp8_rows, COMPUTE_MATRIX, 64, {8200}});
-    open_with(&t, dtype_for(0), sizeof(uint16_t) * 8192 * 64, 1, CUDA_TUNED_QUANTIZED);
+    open_with(&t, gpu_rig_dtype(0), sizeof(uint16_t) * 8192 * 64, 1, CUDA_TUNED_QUANTIZED);
     assert_int_equal(t.rig.card->tuned, CUDA_TUNED_QUANTIZED);
     gpu_rig_close(&t.rig);
 }

@@ -40,6 +40,40 @@ size_t gpu_rig_dtypes(compute_dtype dtypes[2])
     return count;
 }
 
+compute_dtype gpu_rig_dtype(size_t turn)
+{
+    compute_dtype dtypes[2];
+    return dtypes[turn % gpu_rig_dtypes(dtypes)];
+}
+
+compute_limits gpu_rig_limits(uint32_t max_rows, uint32_t max_sequences, uint32_t max_context)
+{
+    return (compute_limits){
+        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
+        .page_tokens = 16,
+        .page_count = 1,
+        .max_rows = max_rows,
+        .max_sequences = max_sequences,
+        .max_context = max_context,
+        .query_head_count = 1,
+        .vocab_size = 1,
+    };
+}
+
+float *gpu_rig_exact_values(arena *memory, dice *d, size_t count, float size)
+{
+    float *values = arena_alloc(memory, count, sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = size * ((float)dice_below(d, 257) - 128) / 64;
+    return values;
+}
+
+void gpu_rig_copy(cuda_card *card, void *to, const void *from, size_t size_bytes)
+{
+    cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, card->stream);
+    gpu_rig_must(cuda_card_wait(card, "copying"));
+}
+
 compute *gpu_rig_device(compute_dtype dtype, bool eager)
 {
     compute *c = NULL;
@@ -85,9 +119,7 @@ static void read_into(gpu_rig *rig, int side, compute_rows rows, size_t count, f
     void *copy = NULL;
     if (side == GPU) {
         copy = mem_alloc(count, compute_type_bytes(rows.type));
-        cudaMemcpyAsync(copy, rows.data, count * compute_type_bytes(rows.type),
-                        cudaMemcpyDeviceToHost, rig->card->stream);
-        gpu_rig_must(cuda_card_wait(rig->card, "reading rows"));
+        gpu_rig_copy(rig->card, copy, rows.data, count * compute_type_bytes(rows.type));
     }
     for (size_t i = 0; i < count; i++)
         floats[i] = half_read(copy ? copy : rows.data, rows.type, i);

@@ -30,6 +30,18 @@ compute *gpu_rig_device(compute_dtype dtype, bool eager);
 /* The types that this card can compute in. Returns their number. */
 size_t gpu_rig_dtypes(compute_dtype dtypes[2]);
 
+/* One of those types, which take turns. */
+compute_dtype gpu_rig_dtype(size_t turn);
+
+/* For ops that do not attend: one page of 16 tokens, one small head, and a vocabulary of 1. */
+compute_limits gpu_rig_limits(uint32_t max_rows, uint32_t max_sequences, uint32_t max_context);
+
+/* Random values up to twice `size`, a power of 2, that are exact in both 16-bit types. */
+float *gpu_rig_exact_values(arena *memory, dice *d, size_t count, float size);
+
+/* Copies to, from or within the card, after all that is queued, and waits. */
+void gpu_rig_copy(cuda_card *card, void *to, const void *from, size_t size_bytes);
+
 /* Loads the sources, whose `out` is ignored, and reserves the limits on both sides. Fails if a
  * tuned kernel has been switched off for disagreeing with its twin. */
 void gpu_rig_open(gpu_rig *rig, compute_dtype dtype, const compute_weight_source *sources,

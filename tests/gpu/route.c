@@ -21,17 +21,11 @@ typedef struct {
     float *logits, *bias;
 } trial;
 
-static void *copy(trial *t, void *to, const void *from, size_t size, enum cudaMemcpyKind kind)
-{
-    cudaMemcpyAsync(to, from, size, kind, t->rig.card->stream);
-    gpu_rig_must(cuda_card_wait(t->rig.card, "routing"));
-    return to;
-}
-
 static void *download(trial *t, const void *from, size_t count, size_t size)
 {
-    return copy(t, arena_alloc(&t->rig.memory, count, size), from, count * size,
-                cudaMemcpyDeviceToHost);
+    void *copy = arena_alloc(&t->rig.memory, count, size);
+    gpu_rig_copy(t->rig.card, copy, from, count * size);
+    return copy;
 }
 
 /* Few values, so that there are many ties and no near ones, which an exponential's last bit would
@@ -48,8 +42,8 @@ static void make_logits(trial *t)
             t->logits[(size_t)row * width + i] =
                 is_wild ? wild[row / 8 % 3] : 0.37f * (float)level - 1;
         }
-    copy(t, t->experts->logits, t->logits, (size_t)t->row_count * width * sizeof(float),
-         cudaMemcpyHostToDevice);
+    gpu_rig_copy(t->rig.card, t->experts->logits, t->logits,
+                 (size_t)t->row_count * width * sizeof(float));
 }
 
 /* Each pair's expert. Every pair must be in just one tile. */
@@ -108,20 +102,10 @@ static void check(compute_routing rule, bool biased, uint32_t most_rows)
     t.bias = biased ? bias : NULL;
     const compute_tensor tensor = {bias, COMPUTE_F32, 1, .columns = rule.expert_count};
     const compute_weight_source source = {COMPUTE_VECTOR, 1, .parts = {tensor}};
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = 16,
-        .page_count = 1,
-        .max_rows = most_rows,
-        .max_sequences = 1,
-        .max_context = 16,
-        .query_head_count = 1,
-        .vocab_size = 1,
-        .expert_count = rule.expert_count,
-        .chosen_count = rule.chosen_count,
-        .hidden_size = 16,
-        .expert_size = 16,
-    };
+    compute_limits limits = gpu_rig_limits(most_rows, 1, 16);
+    limits.expert_count = rule.expert_count;
+    limits.chosen_count = rule.chosen_count;
+    limits.hidden_size = limits.expert_size = 16;
     gpu_rig_open(&t.rig, COMPUTE_DTYPE_AUTO, &source, 1, &limits);
     t.experts = &cuda_device_of(t.rig.side[GPU])->experts;
 

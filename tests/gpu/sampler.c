@@ -36,16 +36,9 @@ typedef struct {
 static trial *open_trial(uint32_t vocab_size)
 {
     trial *t = mem_alloc(1, sizeof *t);
-    const compute_limits limits = {
-        .kv = {1, 1, 16, 16, .type = COMPUTE_BF16},
-        .page_tokens = PAGE_TOKENS,
-        .page_count = 1,
-        .max_rows = MAX_ROWS,
-        .max_sequences = MAX_ROWS,
-        .max_context = MAX_HISTORY + 1,
-        .query_head_count = 1,
-        .vocab_size = vocab_size,
-    };
+    compute_limits limits = gpu_rig_limits(MAX_ROWS, MAX_ROWS, MAX_HISTORY + 1);
+    limits.page_tokens = PAGE_TOKENS;
+    limits.vocab_size = vocab_size;
     gpu_rig_open(&t->rig, COMPUTE_DTYPE_AUTO, NULL, 0, &limits);
     t->vocab_size = vocab_size;
     t->logits = arena_alloc(&t->rig.memory, (size_t)MAX_ROWS * vocab_size, sizeof *t->logits);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "bench/percentile.h"
 #include "tests/gpu/check/checkpoint.h"
 #include "tests/gpu/check/client.h"
 #include "tests/gpu/check/figure.h"
@@ -116,18 +117,13 @@ void check_speed_steps(const check_host *host, const char *unused)
                       p.targets.shipping_percent);
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void print_gaps(const check_reply *reply)
 {
     uint32_t count = reply->output_count - 1;
     double *gaps_ms = mem_alloc(count, sizeof *gaps_ms);
     for (uint32_t i = 0; i < count; i++)
         gaps_ms[i] = 1e3 * (reply->arrivals_s[i + 1] - reply->arrivals_s[i]);
-    qsort(gaps_ms, count, sizeof *gaps_ms, compare_doubles);
+    bench_sort(gaps_ms, count);
     check_figure("a client's gap between tokens", gaps_ms[count / 2], "ms", 0);
     printf(" %.2f to %.2f\n", gaps_ms[0], gaps_ms[count - 1]);
     free(gaps_ms);

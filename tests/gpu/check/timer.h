@@ -31,7 +31,7 @@ compute_rows check_timer_rows(check_timer *timer, compute_width width, uint32_t 
 /* Gives every sequence its whole context. Zeros would draw less power, and so be faster. */
 void check_timer_fill_pool(check_timer *timer);
 
-/* Records the graphs of decode steps, each of which has so many turns. */
+/* An op that each step queues `turn_count` times. */
 typedef struct {
     check_timer *timer;
     check_op *op;
@@ -39,6 +39,7 @@ typedef struct {
     uint32_t turn_count;
 } check_loop;
 
+/* Records the graphs of decode steps. */
 void check_loop_rehearse(check_loop *loop);
 
 /* The median seconds of a turn, in steps that end each sequence's context with `rows_each` rows. */
