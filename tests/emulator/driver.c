@@ -1,9 +1,11 @@
-/* driver.c: libcuda.so.1, as far as a program needs it to count the cards. */
+/* driver.c: libcuda.so.1, as far as a program needs it to count and describe the cards. */
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "tests/emulator/runtime/cards.h"
 
 enum { SUCCESS, INVALID_VALUE, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE };
+enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 
 #pragma GCC visibility push(default)
 int cuInit(unsigned flags);
@@ -63,7 +65,11 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     if (check(device))
         return check(device);
-    return card_attribute(cards_get(device), attribute, value) ? SUCCESS : INVALID_VALUE;
+    if (attribute != CAPABILITY_MAJOR && attribute != CAPABILITY_MINOR)
+        return INVALID_VALUE;
+    const int capability = cards_get(device)->capability;
+    *value = attribute == CAPABILITY_MAJOR ? capability / 10 : capability % 10;
+    return SUCCESS;
 }
 
 int cuDeviceTotalMem_v2(size_t *bytes, int device)

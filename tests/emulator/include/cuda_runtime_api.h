@@ -17,12 +17,10 @@ extern "C" {
     X(cudaErrorInvalidValue, 1, "invalid argument")                                                \
     X(cudaErrorMemoryAllocation, 2, "out of memory")                                               \
     X(cudaErrorInvalidConfiguration, 9, "a grid or a block is out of range")                       \
-    X(cudaErrorStubLibrary, 34, "the driver is a stub")                                            \
     X(cudaErrorInsufficientDriver, 35, "the driver is older than the runtime")                     \
     X(cudaErrorNoDevice, 100, "there is no card")                                                  \
     X(cudaErrorInvalidDevice, 101, "there is no such card")                                        \
     X(cudaErrorNoKernelImageForDevice, 209, "no kernel was compiled for this card")                \
-    X(cudaErrorUnsupportedPtxVersion, 222, "the driver cannot compile this PTX")                   \
     X(cudaErrorInvalidResourceHandle, 400, "invalid handle")                                       \
     X(cudaErrorIllegalState, 401, "not allowed in this state")                                     \
     X(cudaErrorNotReady, 600, "not ready")                                                         \
@@ -51,15 +49,6 @@ struct cudaDeviceProp {
     int major, minor, multiProcessorCount;
 };
 
-enum cudaDeviceAttr {
-    cudaDevAttrMultiProcessorCount = 16,
-    cudaDevAttrL2CacheSize = 38,
-    cudaDevAttrComputeCapabilityMajor = 75,
-    cudaDevAttrComputeCapabilityMinor = 76,
-    cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
-    cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
-};
-
 cudaError_t cudaDriverGetVersion(int *version);
 cudaError_t cudaRuntimeGetVersion(int *version);
 cudaError_t cudaGetDeviceCount(int *count);
@@ -74,7 +63,6 @@ typedef struct CUevent_st *cudaEvent_t;
 
 enum { cudaStreamDefault, cudaStreamNonBlocking };
 enum { cudaEventDefault, cudaEventBlockingSync, cudaEventDisableTiming };
-enum { cudaEventWaitDefault };
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
@@ -102,8 +90,8 @@ enum cudaMemcpyKind {
     cudaMemcpyDefault,
 };
 
-enum { cudaHostAllocDefault, cudaHostAllocPortable, cudaHostAllocMapped };
-enum { cudaHostRegisterDefault, cudaHostRegisterPortable, cudaHostRegisterMapped };
+enum { cudaHostAllocDefault };
+enum { cudaHostRegisterDefault };
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes);
 cudaError_t cudaMalloc(void **block, size_t size);
@@ -154,13 +142,10 @@ typedef struct dim3 {
 } dim3;
 
 struct cudaFuncAttributes {
-    int ptxVersion, binaryVersion, maxDynamicSharedSizeBytes;
+    int ptxVersion, maxDynamicSharedSizeBytes;
 };
 
-enum cudaFuncAttribute {
-    cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
-    cudaFuncAttributePreferredSharedMemoryCarveout = 9,
-};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 
 enum cudaLaunchAttributeID { cudaLaunchAttributeProgrammaticStreamSerialization = 6 };
 

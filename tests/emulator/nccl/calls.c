@@ -56,16 +56,10 @@ static void expect_agreement(const call *c, int member, const call_terms *other)
             other->count, other->type, other->is_captured ? " in a graph" : "");
 }
 
-static float widened(uint16_t value)
+static float plus_bf16(float total, uint16_t term)
 {
-    const uint32_t bits = (uint32_t)value << 16;
-    return *(const float *)&bits;
-}
-
-static uint16_t narrowed(float value)
-{
-    const uint32_t bits = *(const uint32_t *)&value;
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    total += emulated_widen(EMULATED_BF16, term);
+    return emulated_widen(EMULATED_BF16, emulated_narrow(EMULATED_BF16, total));
 }
 
 /* It rounds after each member, as a ring does. */
@@ -76,11 +70,11 @@ static void sum(const call *c, const void *const *parts)
         for (int member = 0; member < c->comm->count; member++)
             total = c->terms.type == NCCL_F32
                         ? total + ((const float *)parts[member])[i]
-                        : widened(narrowed(total + widened(((const uint16_t *)parts[member])[i])));
+                        : plus_bf16(total, ((const uint16_t *)parts[member])[i]);
         if (c->terms.type == NCCL_F32)
             ((float *)c->to)[i] = total;
         else
-            ((uint16_t *)c->to)[i] = narrowed(total);
+            ((uint16_t *)c->to)[i] = emulated_narrow(EMULATED_BF16, total);
     }
 }
 

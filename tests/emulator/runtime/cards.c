@@ -79,29 +79,3 @@ int cards_driver_version(void)
     const char *version = getenv("EMULATED_DRIVER");
     return version ? (int)strtol(version, NULL, 10) : CUDART_VERSION;
 }
-
-bool card_attribute(const card_model *card, int attribute, int *value)
-{
-    switch (attribute) {
-    case cudaDevAttrMultiProcessorCount:
-        *value = card->sm_count;
-        return true;
-    case cudaDevAttrL2CacheSize:
-        *value = 1 << 20;
-        return true;
-    case cudaDevAttrComputeCapabilityMajor:
-        *value = card->capability / 10;
-        return true;
-    case cudaDevAttrComputeCapabilityMinor:
-        *value = card->capability % 10;
-        return true;
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-        *value = card->shared_bytes + (card->capability >= 80 ? 1024 : 0);
-        return true;
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-        *value = card->shared_bytes;
-        return true;
-    default:
-        return false;
-    }
-}

@@ -2,7 +2,6 @@
 #ifndef TESTS_EMULATOR_RUNTIME_CARDS_H
 #define TESTS_EMULATOR_RUNTIME_CARDS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 enum { MAX_CARDS = 16 };
@@ -21,8 +20,5 @@ const card_model *cards_get(int ordinal); /* NULL if there is no such card. */
 
 size_t cards_memory_bytes(void);
 int cards_driver_version(void);
-
-/* The runtime and the driver number attributes alike. */
-bool card_attribute(const card_model *card, int attribute, int *value);
 
 #endif

@@ -45,9 +45,7 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 {
     ENTER();
     TRY(kernel ? check_image() : cudaErrorInvalidValue);
-    const card_model *card = current_card();
-    attributes->ptxVersion = card->arch;
-    attributes->binaryVersion = card->capability > 90 ? card->capability : card->arch;
+    attributes->ptxVersion = current_card()->arch;
     attributes->maxDynamicSharedSizeBytes = *shared_limit(kernel);
     return cudaSuccess;
 }

@@ -47,11 +47,6 @@ inline __nv_bfloat16 __float2bfloat16_rn(float value)
     return {emulated_narrow(EMULATED_BF16, value)};
 }
 
-inline float __bfloat162float(__nv_bfloat16 value)
-{
-    return emulated_widen(EMULATED_BF16, value.bits);
-}
-
 inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y)
 {
     return {__float2bfloat16_rn(x), __float2bfloat16_rn(y)};

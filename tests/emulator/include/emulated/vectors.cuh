@@ -7,7 +7,7 @@
     {                                                                                              \
         T x, y;                                                                                    \
     };                                                                                             \
-    struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4                                     \
+    struct alignas(4 * sizeof(T)) name##4                                                          \
     {                                                                                              \
         T x, y, z, w;                                                                              \
     };                                                                                             \
@@ -20,10 +20,8 @@
         return {x, y, z, w};                                                                       \
     }
 
-EMULATED_VECTORS(ushort, unsigned short)
 EMULATED_VECTORS(int, int)
 EMULATED_VECTORS(uint, unsigned)
-EMULATED_VECTORS(ulonglong, unsigned long long)
 EMULATED_VECTORS(float, float)
 
 #endif
