@@ -104,6 +104,7 @@ sim_costs plan_costs(const plan_play *r, const compute_kv_group *kv)
         .latency_ns = MAX(r->plan->settings.link.latency_s * NS_PER_S, LEAST_LATENCY_NS),
         .move_ns = MOVE_NS,
         .wake_ns = plan_wake_ns(r->plan),
+        .touch_ns = r->plan->host.touch_s * decode->engine.page_tokens * NS_PER_S,
         .byte_scale = howmany(decode->costs.token_bytes, token_bytes),
     };
 }

@@ -57,14 +57,14 @@ typedef struct {
     worker_replica replica;
     bench_stepper *deep, *wide; /* Of a few long sequences, and of many with one token. */
     double seconds[COUNT_OF(probes)][MOST_ROUNDS];
+    double touch_s;
     atomic_bool is_done;
 } rig;
 
 /* On all the cores; on the least that a worker gets; and on the others. */
 enum { WHOLE, PART, REST, RIG_COUNT };
 
-/* Pages that were never written would all be one page of zeros, and always in the cache. */
-static status write_pages(rig *r)
+static status write_pages(rig *r, double *seconds)
 {
     compute *device = r->replica.device;
     const compute_kv_group *kv = &r->replica.kv;
@@ -74,6 +74,7 @@ static status write_pages(rig *r)
     for (uint32_t i = 0; i < PAGE_COUNT; i++)
         pages[i] = i;
     void *zeros = mem_alloc(1, COMPUTE_KV_FRAME_BYTES);
+    const uint64_t start_ns = clock_now_ns();
     status result = STATUS_OK;
     for (uint32_t layer = 0; layer < kv->layer_count; layer++)
         for (uint32_t first = 0; first < all && result == STATUS_OK; first += most) {
@@ -82,8 +83,20 @@ static status write_pages(rig *r)
                 .rows = zeros};
             result = device->ops->kv_unpack(device, &frame, 1);
         }
+    *seconds = clock_seconds(clock_now_ns() - start_ns);
     free(zeros);
     return result;
+}
+
+/* Pages that were never written would all be one page of zeros, and always in the cache. The system
+ * finds memory for them at the first write, which is slow if a hypervisor has to find it too. */
+static status touch_pages(rig *r)
+{
+    double first_s, second_s;
+    TRY(write_pages(r, &first_s));
+    TRY(write_pages(r, &second_s));
+    r->touch_s = fmax(first_s - second_s, 0) / (PAGE_COUNT * PAGE_TOKENS);
+    return STATUS_OK;
 }
 
 static status open_rig(rig *r, const worker_options *given, uint32_t core_count)
@@ -103,7 +116,7 @@ static status open_rig(rig *r, const worker_options *given, uint32_t core_count)
         .temperature = 1, .top_p = 1, .repetition_penalty = 1, .top_count = TOKEN_NO_LOGPROBS};
     TRY(bench_stepper_create(&r->replica, DEEP_STREAMS, PLAN_HOST_CONTEXT, &sampling, &r->deep));
     TRY(bench_stepper_create(&r->replica, MOST_STREAMS, 1, &sampling, &r->wide));
-    TRY(write_pages(r));
+    TRY(touch_pages(r));
     return bench_stepper_run(r->deep, probes[NEAR_ROWS]); /* To touch its scratch. */
 }
 
@@ -204,6 +217,8 @@ static status measure(const worker_options *options, uint32_t core_count, rig ri
 
     snprintf(out->description, sizeof out->description, "%s",
              rigs[WHOLE].replica.device->description);
+    /* Memory that a process has just freed is the quickest, and a server will not find that. */
+    out->touch_s = fmax(rigs[WHOLE].touch_s, fmax(rigs[PART].touch_s, rigs[REST].touch_s));
     out->whole = find_speeds(&rigs[WHOLE], round);
     out->part = find_speeds(&rigs[has_part ? PART : WHOLE], round);
     return STATUS_OK;

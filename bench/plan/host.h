@@ -21,10 +21,10 @@ enum { PLAN_HOST_ROWS = 128, PLAN_HOST_CONTEXT = 1024 + PLAN_HOST_ROWS };
 #define PLAN_HOST_STEP_S 0.35e-3
 #define PLAN_HOST_TOKEN_S 0.03e-3
 
-/* A request takes up to so long to reach the router's queue, and an idle worker as long to get to
- * its work. The two race, so the first step of a burst has any number of its requests. On that host
- * a lone request's first token came 2 ms after its step's time, and of bursts of 8 the first step
- * had from 1 to 8. */
+/* A request takes up to so long to reach the router's queue, and a worker as long to read the
+ * router's message. The two race, so the first step of a burst has any number of its requests. On
+ * that host a lone request's first token came 2 ms after its step's time, and of bursts of 8 the
+ * first step had from 1 to 8. */
 #define PLAN_HOST_WAKE_S 2e-3
 
 /* Straight between its points, and past the last. */
@@ -45,6 +45,7 @@ typedef struct {
     char description[128];
     plan_speeds whole;
     plan_speeds part; /* The least that a worker gets, while the other cores are busy. */
+    double touch_s;   /* The first write to a token's place in a pool takes so much longer. */
 } plan_host;
 
 /* Those that `baton serve` would deal out. */

@@ -28,8 +28,10 @@ static sim_seat *make_seats(const plan_play *r)
                               .load_ns = NS_PER_MS,
                               .slot_count = RING_SLOTS,
                               .core_count = (i + 1) * cores / count - i * cores / count};
-        /* Naming pages takes much of a run's time, and is of no use if nothing repeats. */
-        seats[i].engine.prefix_caching &= p->workload.fresh_mean < p->workload.input_mean;
+        /* Naming pages takes much of a run's time. If nothing repeats, it only makes a worker take
+         * new pages before used ones, which costs a GPU nothing. */
+        if (p->on_gpus && p->workload.fresh_mean >= p->workload.input_mean)
+            seats[i].engine.prefix_caching = false;
     }
     return seats;
 }

@@ -18,6 +18,18 @@ uint64_t *sim_device_cell(const sim_worker *w, const uint32_t *pages, uint32_t l
                 .kv[(pages[position / size] * layer_count(w) + layer) * size + position % size];
 }
 
+/* What it takes to write these tokens, for their pages being new. */
+static uint64_t touch(const sim_worker *w, const uint32_t *pages, uint32_t first, uint32_t count)
+{
+    const uint32_t size = w->seat->engine.page_tokens;
+    uint64_t new_count = 0;
+    for (uint32_t i = first / size; w->device.is_touched && i < howmany(first + count, size); i++) {
+        new_count += !w->device.is_touched[pages[i]];
+        w->device.is_touched[pages[i]] = true;
+    }
+    return new_count * w->process.world->config.costs.touch_ns;
+}
+
 /* Computing */
 
 static uint32_t row_token(const sim_worker *w, const compute_batch *batch, uint32_t row)
@@ -123,6 +135,7 @@ static void time_step(sim_worker *w)
     d->step_ns = engine_is_pipeline(&w->seat->engine)
                      ? d->flights->ended_ns - MIN(d->flights->ended_ns, now_ns(w))
                      : costs->step_ns(costs->user, w->process.place, &d->flights->step->batch);
+    d->step_ns += d->flights->touch_ns;
 }
 
 /* As on the board of base/lending.h: the cores of an idle seat go to the next that is busy. */
@@ -238,7 +251,11 @@ void sim_device_submit(sim_worker *w, const engine_step *step)
     sim_device *d = &w->device;
     memset(step->batch.overflowed, 0, step->batch.sequence_count * sizeof(bool));
     sim_flight *flight = &d->flights[d->step_count++];
-    flight->step = step;
+    *flight = (sim_flight){.step = step};
+    for (uint32_t i = 0; i < step->batch.sequence_count; i++) {
+        const compute_sequence *s = &step->batch.sequences[i];
+        flight->touch_ns += touch(w, s->pages, s->first_position, s->row_count);
+    }
     if (engine_is_pipeline(&w->seat->engine))
         sim_pipeline_enter(w, flight);
     if (d->step_count == 1)
@@ -275,13 +292,31 @@ static void on_moved(void *user, void *load)
     sim_worker_wake(w);
 }
 
+/* The loop's thread takes a core of its worker's from the step that has it, and so stops that. */
+static void hold_up(const sim_worker *owner, uint64_t span_ns)
+{
+    const sim_world *world = owner->process.world;
+    const uint32_t seat_count = world->config.seat_count;
+    for (uint32_t ahead = 0; span_ns && ahead < seat_count; ahead++) {
+        sim_worker *w = sim_worker_at(world, (owner->process.place + ahead) % seat_count);
+        if (w->device.step_count) {
+            store_after(w, w->device.stored_ns - world->now_ns + span_ns);
+            return;
+        }
+    }
+}
+
 void sim_device_move(sim_worker *w, const sim_move *move)
 {
     sim_world *world = w->process.world;
     sim_device *d = &w->device;
     sim_move *copy = mem_copy(move, 1, sizeof *move);
     STAILQ_INSERT_TAIL(&d->moves, copy, link);
-    d->moved_ns = MAX(d->moved_ns, world->now_ns) + sim_draw_ns(world, world->config.costs.move_ns);
+    const uint64_t touch_ns =
+        touch(w, move->span.pages, move->span.first_token, move->span.token_count);
+    hold_up(w, touch_ns);
+    d->moved_ns = MAX(d->moved_ns, world->now_ns) + touch_ns +
+                  sim_draw_ns(world, world->config.costs.move_ns);
     sim_schedule(&w->process, d->moved_ns - world->now_ns, on_moved, w, NULL);
 }
 
@@ -293,6 +328,8 @@ void sim_device_open(sim_worker *w)
     sim_device *d = &w->device;
     if (w->process.world->config.has_contents)
         d->kv = mem_alloc(config->page_count * config->page_tokens * layer_count(w), sizeof *d->kv);
+    if (w->process.world->config.costs.touch_ns)
+        d->is_touched = mem_alloc(config->page_count, sizeof *d->is_touched);
     d->drawn = mem_alloc(config->max_rows, sizeof *d->drawn);
     STAILQ_INIT(&d->moves);
 }
@@ -305,5 +342,6 @@ void sim_device_close(sim_worker *w)
     for (; d->step_count; d->step_count--)
         engine_complete(w->engine);
     free(d->kv);
+    free(d->is_touched);
     free(d->drawn);
 }

@@ -89,11 +89,19 @@ void sim_send(sim_end *end, const void *bytes, size_t size, uint64_t wait_ns)
     deliver(end, wait_ns, on_arrived, p);
 }
 
+/* A reader that has to wait for a core then finds all that has come meanwhile. */
+static uint64_t draw_wake_ns(const sim_end *reader)
+{
+    sim_world *world = reader->process->world;
+    const uint64_t most_ns = world->config.costs.wake_ns;
+    return most_ns && reader->due_ns <= world->now_ns ? sim_draw_ns(world, most_ns) : 0;
+}
+
 void sim_send_message(sim_end *end, const wire_message *message)
 {
     buffer *encoded = &end->process->world->encoded;
     wire_encode(message, encoded);
-    sim_send(end, encoded->data, encoded->size, 0);
+    sim_send(end, encoded->data, encoded->size, draw_wake_ns(end->peer));
     buffer_truncate(encoded, 0);
 }
 

@@ -25,7 +25,9 @@ void sim_pipeline_enter(sim_worker *w, sim_flight *flight)
         lap.slowest_ns = MAX(lap.slowest_ns, stages_ns[stage]);
     }
     lap.round_ns = MAX(lap.round_ns, MIN(d->step_count, stage_count) * lap.slowest_ns);
-    *flight = (sim_flight){flight->step, d->free_ns[0], at_ns, lap};
+    flight->passed_ns = d->free_ns[0];
+    flight->ended_ns = at_ns;
+    flight->lap = lap;
     sim_schedule(&w->process, flight->passed_ns - world->now_ns, on_passed, w, NULL);
 }
 

@@ -120,6 +120,7 @@ typedef struct {
 
 typedef struct {
     const engine_step *step;
+    uint64_t touch_ns; /* For the pages that it is the first to write. */
     /* In a pipeline */
     uint64_t passed_ns, ended_ns; /* When it leaves the first stage, and the last. */
     worker_lap lap;
@@ -127,6 +128,7 @@ typedef struct {
 
 typedef struct {
     uint64_t *kv;                         /* [page][layer][token]; NULL without contents. */
+    bool *is_touched;                     /* For each page; NULL if that costs nothing. */
     sim_flight flights[ENGINE_MAX_STEPS]; /* Under way, the oldest first. */
     uint32_t step_count;
     uint32_t stored_count;          /* Layers of the oldest. */

@@ -199,10 +199,8 @@ static void on_wake(void *user, void *load)
 
 void sim_worker_wake(sim_worker *w)
 {
-    sim_world *world = w->process.world;
-    const uint64_t most_ns = world->config.costs.wake_ns;
     if (!w->is_woken)
-        sim_schedule(&w->process, most_ns ? sim_draw_ns(world, most_ns) : 0, on_wake, w, NULL);
+        sim_schedule(&w->process, 0, on_wake, w, NULL);
     w->is_woken = true;
 }
 

@@ -39,7 +39,8 @@ typedef struct {
     uint64_t latency_ns; /* One way, on any connection... */
     uint64_t jitter_ns;  /* ...and up to so much more. */
     uint64_t move_ns;    /* To pack or unpack a frame, at most. */
-    uint64_t wake_ns;    /* For a worker to get to what it has heard, at most. */
+    uint64_t wake_ns;    /* For a worker to get round to a router's message, at most. */
+    uint64_t touch_ns;   /* More for the first write to a page. Only for seats that have cores. */
     uint32_t byte_scale; /* A frame's byte stands for so many, so that there are few frames. */
 
     /* In place of step_ns, for a seat that is a pipeline: the time in each of its stages. */
