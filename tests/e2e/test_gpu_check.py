@@ -191,7 +191,7 @@ def test_the_folder_needs_only_glibc_and_the_toolkit(tmp_path):
     assert {"c"} <= from_host <= glibc | toolkit
 
     plan = subprocess.run([copy / "gpu/streams_plan"], capture_output=True, text=True, check=True)
-    assert "[  PASSED  ]" in plan.stderr  # The one that needs no card.
+    assert "[  PASSED  ]" in plan.stderr  # One that needs no card.
 
     hidden = {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": ""}
     run = subprocess.run([copy / "run"], env=hidden, capture_output=True, text=True, timeout=90)
