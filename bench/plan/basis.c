@@ -24,8 +24,8 @@ static void write_host(const plan *p, buffer *out)
     write_speeds(p, &p->host.whole, out);
     if (p->device_count > 1)
         write_speeds(p, &p->host.part, out);
-    buffer_printf(out, "Measured on a new KV pool: %s a token more, until it has all been used.\n",
-                  links_say_latency(p->host.touch_s).text);
+    buffer_printf(out, "Measured on a KV pool: the first write to a new page takes %.2f us.\n",
+                  p->host.touch_s * p->shapes->engine.page_tokens * 1e6);
     buffer_printf(
         out, "Assumed: KV moves at %g GB/s, and serving adds %g ms a step and %g ms a token.\n",
         PLAN_HOST_KV_BYTES_PER_S / 1e9, PLAN_HOST_STEP_S * 1e3, PLAN_HOST_TOKEN_S * 1e3);

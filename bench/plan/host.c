@@ -217,7 +217,7 @@ static status measure(const worker_options *options, uint32_t core_count, rig ri
 
     snprintf(out->description, sizeof out->description, "%s",
              rigs[WHOLE].replica.device->description);
-    /* Memory that a process has just freed is the quickest, and a server will not find that. */
+    /* Memory that a process has just freed is the quickest, and a server may not find any. */
     out->touch_s = fmax(rigs[WHOLE].touch_s, fmax(rigs[PART].touch_s, rigs[REST].touch_s));
     out->whole = find_speeds(&rigs[WHOLE], round);
     out->part = find_speeds(&rigs[has_part ? PART : WHOLE], round);

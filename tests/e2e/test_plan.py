@@ -307,10 +307,26 @@ def test_this_host_is_timed_and_its_commands_run(tiny_model):
     assert gaps[0] > 0.99 * float(timed_ms) + 0.37
 
 
-def test_clients_on_this_host_do_not_stay_in_step(tiny_model):
-    flags = "--input-len 32 --output-len 32 --num-prompts 24 --max-concurrency 8 --split never"
-    one_worker = by_shapes(plan(tiny_model, flags))[None, (1, 1, 1)]
-    assert one_worker["p90_ttft_ms"] > 1.01 * one_worker["median_ttft_ms"]
+def one_at_a_time(model, flags):
+    """The plan for this host, and its figures for one unsplit worker."""
+    made = plan(model, f"{flags} --max-concurrency 1 --split never")
+    return made, by_shapes(made)[None, (1, 1, 1)]
+
+
+def test_a_request_to_this_host_waits_for_the_router_and_for_the_worker(tiny_model):
+    _, one = one_at_a_time(tiny_model, "--input-len 1 --output-len 2 --num-prompts 31")
+    # Its two steps are alike, and each wait is up to 2 ms.
+    assert one["median_ttft_ms"] - one["median_itl_ms"] == pytest.approx(2, abs=0.4)
+
+
+@pytest.mark.parametrize(("flag", "new_pages"), [("", 1), ("--no-enable-prefix-caching", 0)])
+def test_this_host_pays_for_each_new_page(tiny_model, flag, new_pages):
+    made, one = one_at_a_time(tiny_model, f"--input-len 120 --output-len 10 --num-prompts 3 {flag}")
+    touch_ms = float(re.search(r"a new page takes ([\d.]+) us", " ".join(made["basis"]))[1]) / 1e3
+    # The last of a reply's nine gaps begins a second page. The first stays in the cache, if any.
+    extra_ms = 9 * (one["median_tpot_ms"] - one["median_itl_ms"])
+    rounding_ms = 2e-4 * one["median_itl_ms"]  # Figures have six digits.
+    assert extra_ms == pytest.approx(new_pages * touch_ms, abs=rounding_ms + 1e-4 * touch_ms)
 
 
 # Bad input

@@ -110,8 +110,31 @@ static void unpacking_into_new_pages_holds_up_a_stream(void **state)
     sim_destroy(world);
 }
 
-/* Workers are slow to hear the router, so the two are computed together. But the decode worker is
- * at work when their KV comes, and starts on the first that is whole. */
+/* The later request is read with the earlier one, or waits for that one's step. */
+static void a_worker_that_is_slow_to_read_finds_more(void **state)
+{
+    (void)state;
+    enum { SEEDS = 40 };
+    const sim_costs costs = {.wake_ns = 2 * NS_PER_MS};
+    uint32_t together_count = 0;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        sim_world *world = start(CLUSTER_SPLIT_NEVER, costs, seed);
+        const sim_outcome *first = ask(world, 1, 1);
+        sim_run(world, costs.wake_ns / 2);
+        const sim_outcome *second = ask(world, 2, 1);
+        sim_run(world, NS_PER_S);
+        const uint64_t wait_ns = first->first_token_ns - first->sent_ns - STEP_NS;
+        const bool is_together = wait_ns > costs.wake_ns / 2;
+        assert_in_range(wait_ns, 0, costs.wake_ns);
+        assert_int_equal(second->first_token_ns - first->first_token_ns, !is_together * STEP_NS);
+        together_count += is_together;
+        sim_destroy(world);
+    }
+    assert_in_range(together_count, SEEDS / 4, SEEDS * 3 / 4);
+}
+
+/* The two are computed together. But a decode worker starts at once on the first KV that is whole,
+ * however slow it is to read the router's messages. */
 static void a_hand_off_parts_what_came_together(void **state)
 {
     (void)state;
@@ -139,6 +162,7 @@ int main(void)
         cmocka_unit_test(only_the_first_write_to_a_page_costs),
         cmocka_unit_test(a_split_prompt_pays_for_both_pools),
         cmocka_unit_test(unpacking_into_new_pages_holds_up_a_stream),
+        cmocka_unit_test(a_worker_that_is_slow_to_read_finds_more),
         cmocka_unit_test(a_hand_off_parts_what_came_together),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
