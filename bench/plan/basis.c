@@ -6,6 +6,9 @@
 /* A run that is shorter than so many of its answers never settles. */
 enum { STEADY_ANSWERS = 4 };
 
+/* Between the most and the least TTFT of a layout's runs: no one figure is within 20% of both. */
+#define NOTABLE_SPREAD 1.5
+
 static void write_speeds(const plan *p, const plan_speeds *speeds, buffer *out)
 {
     plan_work prompt = {.samples = 1}, stream = {.samples = 1};
@@ -18,17 +21,35 @@ static void write_speeds(const plan *p, const plan_speeds *speeds, buffer *out)
         links_say_seconds(plan_host_step_s(&p->host, cores, &stream)).text);
 }
 
+/* A real server may keep to either end, whatever the middle run says. */
+static void write_race(const plan *p, buffer *out)
+{
+    double least_s = 0, most_s = 0, widest = NOTABLE_SPREAD;
+    for (const plan_layout *l = p->layouts; l < p->layouts + p->simulated_count; l++)
+        if (l->most_ttft_s > widest * l->least_ttft_s) {
+            least_s = l->least_ttft_s;
+            most_s = l->most_ttft_s;
+            widest = most_s / least_s;
+        }
+    if (most_s > 0)
+        buffer_printf(out,
+                      "A race for the first step, so do not rely on the TTFT: one layout's runs "
+                      "gave from %s to %s.\n",
+                      links_say_seconds(least_s).text, links_say_seconds(most_s).text);
+}
+
 static void write_host(const plan *p, buffer *out)
 {
     buffer_printf(out, "Steps with made-up weights, timed just now on %s.\n", p->host.description);
     write_speeds(p, &p->host.whole, out);
     if (p->device_count > 1)
         write_speeds(p, &p->host.part, out);
-    buffer_printf(out, "Measured on a KV pool: the first write to a new page takes %.2f us.\n",
-                  p->host.touch_s * p->shapes->engine.page_tokens * 1e6);
+    buffer_printf(out, "Measured on a KV pool: the first write to a new page takes %s.\n",
+                  links_say_latency(p->host.touch_s * p->shapes->engine.page_tokens).text);
     buffer_printf(
         out, "Assumed: KV moves at %g GB/s, and serving adds %g ms a step and %g ms a token.\n",
         PLAN_HOST_KV_BYTES_PER_S / 1e9, PLAN_HOST_STEP_S * 1e3, PLAN_HOST_TOKEN_S * 1e3);
+    write_race(p, out);
 }
 
 static void write_gpus(const plan *p, buffer *out)

@@ -78,7 +78,8 @@ typedef struct {
     double capacity;                    /* Estimated requests a second, whatever their latency. */
     double estimated_rate, estimated_s; /* Of the load, within its limits; and a request's time. */
     plan_run run;
-    plan_resource bottleneck; /* PLAN_RESOURCE_COUNT if it keeps up with its load. */
+    double least_ttft_s, most_ttft_s; /* Of its runs' medians, unless its rate is sought. */
+    plan_resource bottleneck;         /* PLAN_RESOURCE_COUNT if it keeps up with its load. */
 } plan_layout;
 
 typedef struct {

@@ -91,7 +91,7 @@ static int by_first_token(const void *first, const void *second)
 
 /* Requests that start in one step end in one step, and their clients send the next ones together.
  * So the race of a first burst can halve the TTFT of a whole short run. */
-static plan_run find_typical_run(const plan *p, const plan_layout *layout)
+static void find_typical_run(const plan *p, plan_layout *layout)
 {
     const plan_workload *w = &p->workload;
     const uint32_t count = p->on_gpus ? 1 : MIN(RUNS_REQUESTS / w->traffic.count | 1, MOST_RUNS);
@@ -99,7 +99,9 @@ static plan_run find_typical_run(const plan *p, const plan_layout *layout)
     for (uint32_t i = 0; i < count; i++)
         runs[i] = plan_replay(p, layout, &(plan_load){&w->traffic, w->rate, .seed = i});
     qsort(runs, count, sizeof *runs, by_first_token);
-    return runs[count / 2];
+    layout->run = runs[count / 2];
+    layout->least_ttft_s = runs[0].median_s[LOAD_TTFT];
+    layout->most_ttft_s = runs[count - 1].median_s[LOAD_TTFT];
 }
 
 void plan_try(const plan *p, plan_layout *layout)
@@ -110,7 +112,7 @@ void plan_try(const plan *p, plan_layout *layout)
         seek_rate(p, layout, &traffic);
         free(traffic.requests);
     } else {
-        layout->run = find_typical_run(p, layout);
+        find_typical_run(p, layout);
         layout->bottleneck = find_bottleneck(p, &layout->run);
     }
 }

@@ -319,6 +319,18 @@ def test_a_request_to_this_host_waits_for_the_router_and_for_the_worker(tiny_mod
     assert one["median_ttft_ms"] - one["median_itl_ms"] == pytest.approx(2, abs=0.4)
 
 
+def test_a_ttft_that_chance_decides_is_given_with_its_range(tiny_model):
+    pattern = r"do not rely on the TTFT: .* from ([\d.]+) ms to ([\d.]+) ms"
+    made, _ = one_at_a_time(tiny_model, "--input-len 1 --output-len 2 --num-prompts 600")
+    assert not re.search(pattern, " ".join(made["basis"]))
+
+    made, one = one_at_a_time(tiny_model, "--input-len 1 --output-len 2 --num-prompts 1")
+    if one["median_ttft_ms"] > 6:
+        pytest.skip("the host is so busy that the steps outweigh the waits")
+    least_ms, most_ms = map(float, re.search(pattern, " ".join(made["basis"])).groups())
+    assert most_ms - least_ms == pytest.approx(3.5, abs=0.6)  # Of the 4 that two waits can make.
+
+
 @pytest.mark.parametrize(("flag", "new_pages"), [("", 1), ("--no-enable-prefix-caching", 0)])
 def test_this_host_pays_for_each_new_page(tiny_model, flag, new_pages):
     made, one = one_at_a_time(tiny_model, f"--input-len 120 --output-len 10 --num-prompts 3 {flag}")
@@ -326,7 +338,7 @@ def test_this_host_pays_for_each_new_page(tiny_model, flag, new_pages):
     # The last of a reply's nine gaps begins a second page. The first stays in the cache, if any.
     extra_ms = 9 * (one["median_tpot_ms"] - one["median_itl_ms"])
     rounding_ms = 2e-4 * one["median_itl_ms"]  # Figures have six digits.
-    assert extra_ms == pytest.approx(new_pages * touch_ms, abs=rounding_ms + 1e-4 * touch_ms)
+    assert extra_ms == pytest.approx(new_pages * touch_ms, abs=rounding_ms + 0.01 * touch_ms)
 
 
 # Bad input
