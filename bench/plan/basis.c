@@ -21,21 +21,24 @@ static void write_speeds(const plan *p, const plan_speeds *speeds, buffer *out)
         links_say_seconds(plan_host_step_s(&p->host, cores, &stream)).text);
 }
 
+static double ttft_spread(const plan_layout *layout)
+{
+    return layout->least_ttft_s > 0 ? layout->most_ttft_s / layout->least_ttft_s : 1;
+}
+
 /* A real server may keep to either end, whatever the middle run says. */
 static void write_race(const plan *p, buffer *out)
 {
-    double least_s = 0, most_s = 0, widest = NOTABLE_SPREAD;
+    const plan_layout *widest = NULL;
     for (const plan_layout *l = p->layouts; l < p->layouts + p->simulated_count; l++)
-        if (l->most_ttft_s > widest * l->least_ttft_s) {
-            least_s = l->least_ttft_s;
-            most_s = l->most_ttft_s;
-            widest = most_s / least_s;
-        }
-    if (most_s > 0)
+        if (ttft_spread(l) > (widest ? ttft_spread(widest) : NOTABLE_SPREAD))
+            widest = l;
+    if (widest)
         buffer_printf(out,
                       "A race for the first step, so do not rely on the TTFT: one layout's runs "
                       "gave from %s to %s.\n",
-                      links_say_seconds(least_s).text, links_say_seconds(most_s).text);
+                      links_say_seconds(widest->least_ttft_s).text,
+                      links_say_seconds(widest->most_ttft_s).text);
 }
 
 static void write_host(const plan *p, buffer *out)

@@ -25,11 +25,6 @@ static void *take_jobs(void *user)
     return NULL;
 }
 
-static void discard(const char *level, const char *format, va_list args)
-{
-    (void)level, (void)format, (void)args;
-}
-
 void plan_spread(uint32_t count, void (*job)(void *user, uint32_t index), void *user)
 {
     const uint32_t cores = cgroup_cap_threads(cgroup_own(), cpus_allowed_count(MOST_THREADS));
@@ -37,7 +32,7 @@ void plan_spread(uint32_t count, void (*job)(void *user, uint32_t index), void *
     jobs j = {.job = job, .user = user, .count = count};
     pthread_t threads[MOST_THREADS];
     uint32_t started = 0;
-    log_divert(discard);
+    log_divert(log_discard);
     while (started + 1 < wanted && pthread_create(&threads[started], NULL, take_jobs, &j) == 0)
         started++;
     take_jobs(&j);

@@ -10,4 +10,9 @@ typedef void log_sink(const char *level, const char *format, va_list args);
  * logging during the call. */
 void log_divert(log_sink *sink);
 
+static inline void log_discard(const char *level, const char *format, va_list args)
+{
+    (void)level, (void)format, (void)args;
+}
+
 #endif

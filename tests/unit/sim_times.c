@@ -150,14 +150,9 @@ static void a_hand_off_parts_what_came_together(void **state)
         }
 }
 
-static void discard(const char *level, const char *format, va_list args)
-{
-    (void)level, (void)format, (void)args;
-}
-
 int main(void)
 {
-    log_divert(discard);
+    log_divert(log_discard);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_first_write_to_a_page_costs),
         cmocka_unit_test(a_split_prompt_pays_for_both_pools),
